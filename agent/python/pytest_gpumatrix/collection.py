@@ -1,0 +1,90 @@
+"""Lists the tests for the agent, and collects a file late or never where it says so."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .accounts import account, inner_name
+from .link import Link
+
+BUILT_IN_MARKERS = {"parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings"}
+
+
+class Collection:
+    def __init__(self, config: pytest.Config, link: Link, welcome: dict[str, Any]) -> None:
+        self.config, self.link = config, link
+        self.deferring = welcome["defer"]
+        self.needed_now = set(welcome["files"])
+        self.deferred: dict[str, list[pytest.Collector]] = {}
+        self.fresh: list[pytest.Item] = []
+        # The agent knows each item by its place in this list.
+        self.items: list[pytest.Item] = []
+        self.numbers: dict[pytest.Item, int] = {}
+        self.orders: dict[int, dict[str, Any]] = {}
+        self.must_ask = False
+
+    def pytest_sessionstart(self) -> None:
+        # pytest can only find what follows `::` in a file that it has collected.
+        self.deferring = self.deferring and not any("::" in argument for argument in self.config.args)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
+    def pytest_defer_file(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+            return None
+        path = str(collector.path)
+        if self.deferring and path not in self.needed_now:
+            self.deferred.setdefault(path, []).append(collector)
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        self.link.send(collecting=path)
+        return None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if not report.passed:
+            raised = getattr(getattr(report, "call", None), "excinfo", None)
+            told = account(report, raised and raised.value)
+            self.link.send(uncollected={"file": str(collector.path), "name": inner_name(collector), "account": told})
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.fresh.append(item)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        keep = self.announce(session.items)
+        if keep is not None:
+            kept = [self.items[number] for number in keep]
+            self.config.hook.pytest_deselected(items=list(set(session.items).difference(kept)))
+            session.items[:] = kept
+        yield
+
+    def announce(self, selected: list[pytest.Item]) -> list[int] | None:
+        """Numbers newly collected items for the agent, and learns what it wants done with them."""
+        chosen = set(selected)
+        batch = [*selected, *(item for item in self.fresh if item not in chosen)]
+        files: dict[Any, int] = {}
+        markers: dict[str, list[int]] = {}
+        tests = []
+        for position, item in enumerate(batch):
+            self.numbers[item] = len(self.items)
+            self.items.append(item)
+            repeat = getattr(getattr(item, "callspec", None), "params", {}).get("__pytest_repeat_step_number")
+            tests.append((files.setdefault(item.path, len(files)), inner_name(item), repeat))
+            for marker in {mark.name for mark in item.iter_markers()} - BUILT_IN_MARKERS:
+                markers.setdefault(marker, []).append(position)
+        self.fresh = []
+        listing = {"files": list(map(str, files)), "tests": tests, "selected": len(selected), "markers": markers}
+        answer = self.link.ask(collected=listing)
+        self.orders.update(answer["orders"])
+        self.must_ask = answer["must_ask"]
+        return answer["keep"]  # type: ignore[no-any-return]
+
+    def collect_deferred(self, session: pytest.Session, path: str) -> None:
+        self.deferring = False
+        items = [item for collector in self.deferred.pop(path, []) for item in session.genitems(collector)]
+        self.config.hook.pytest_collection_modifyitems(session=session, config=self.config, items=items)
+        session.items.extend(items)
+        self.announce(items)

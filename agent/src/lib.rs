@@ -1,0 +1,10 @@
+//! The GPU side of gpumatrix: [`probe`] finds out what the machine is, and [`run`] supervises a test
+//! command on it through one of the `harness` adapters.
+
+pub mod cli;
+pub mod console;
+mod harness;
+pub mod origin;
+pub mod probe;
+pub mod process;
+pub mod run;

@@ -1,0 +1,84 @@
+//! What is being tested, and on whose behalf, from git and the CI's environment.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::files::read_text;
+use gpumatrix_matrix::report::Origin;
+use serde_json::Value;
+
+/// A variable that is set and not empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The payload of the event that started this Actions run, or null.
+pub fn event_payload() -> Value {
+    let text = variable("GITHUB_EVENT_PATH").and_then(|path| read_text(path.as_ref()).ok());
+    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+}
+
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
+}
+
+/// The folder from which test ids start: the git checkout that holds `folder`, or what stands in for one.
+pub fn repository_root(folder: &Path, config: &Config) -> PathBuf {
+    let folder = real(folder);
+    let checkout = folder.ancestors().find(|above| above.join(".git").exists()).map(Path::to_owned);
+    // In a container without git, actions/checkout unpacks an archive.
+    let workspace = || {
+        variable("GITHUB_WORKSPACE")
+            .map(|path| real(path.as_ref()))
+            .filter(|path| folder.starts_with(path))
+    };
+    let configured = || {
+        config.path.as_ref().map(|_| real(config.folder())).filter(|path| folder.starts_with(path))
+    };
+    checkout.or_else(workspace).or_else(configured).unwrap_or_else(|| real(Path::new(".")))
+}
+
+/// An absolute path without links, in the form that other programs print.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// The origin of a job that tests the checkout at `folder`.
+pub fn detect(folder: &Path) -> Origin {
+    let pull_request = &event_payload()["pull_request"];
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    let (checked_out, local_branch) = git_head(folder).unzip();
+    let branch = text(&pull_request["head"]["ref"])
+        .or_else(|| variable("GITHUB_REF_NAME"))
+        .or(local_branch.flatten());
+    // NVIDIA's copy-pr-bot tests a pull request by pushing it to a branch of this name.
+    let copied = || branch.as_ref()?.strip_prefix("pull-request/")?.parse().ok();
+    let is_on = |name| {
+        variable(name).is_some_and(|value| !["false", "0"].contains(&value.to_lowercase().as_str()))
+    };
+    Origin {
+        outside_ci: !["CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD"].into_iter().any(is_on),
+        commit: variable("GPUMATRIX_COMMIT").or(checked_out).or_else(|| variable("GITHUB_SHA")),
+        head: text(&pull_request["head"]["sha"]),
+        pull_request: pull_request["number"].as_u64().or_else(copied),
+        branch,
+        event: variable("GITHUB_EVENT_NAME"),
+        run_id: variable("GITHUB_RUN_ID").and_then(|id| id.parse().ok()),
+        time: now(),
+    }
+}
+
+/// The commit that is checked out, and its branch unless it is detached.
+fn git_head(folder: &Path) -> Option<(String, Option<String>)> {
+    let mut git = Command::new("git");
+    git.args(["rev-parse", "HEAD", "--abbrev-ref", "HEAD"])
+        .current_dir(folder)
+        .stderr(Stdio::null());
+    let output =
+        String::from_utf8(git.output().ok().filter(|output| output.status.success())?.stdout)
+            .ok()?;
+    let (commit, branch) = output.trim().split_once('\n')?;
+    Some((commit.trim().to_owned(), Some(branch.to_owned()).filter(|branch| branch != "HEAD")))
+}

@@ -1,0 +1,88 @@
+//! The arguments of `run`.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use gpumatrix_matrix::config::{Config, HarnessKind, check_name, parse_duration};
+use gpumatrix_matrix::facts::{FactSheet, Facts};
+use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::report::Shard;
+
+/// Says which job a report is of. `import` has these too.
+#[derive(Args)]
+pub struct JobArgs {
+    /// The row that this job stands for: an id, or `toJSON(matrix)`
+    #[arg(long, value_name = "ID", env = "GPUMATRIX_ROW", default_value = "local")]
+    pub row: String,
+    /// The suite [default: the config's only one, or else "default"]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    pub suite: Option<String>,
+    /// Declare the machine's facts instead of probing them
+    #[arg(long, value_name = "FILE")]
+    pub facts: Option<PathBuf>,
+    /// The folder for the report
+    #[arg(short, long, value_name = "DIR", default_value = "gpumatrix-reports")]
+    pub output: PathBuf,
+    /// A higher attempt replaces earlier reports of the same row, suite and shard
+    #[arg(long, value_name = "N", env = "GITHUB_RUN_ATTEMPT", default_value_t = 1)]
+    pub attempt: u32,
+}
+
+impl JobArgs {
+    /// The facts that stand in for a probe: those of `--facts`, or else the row's.
+    pub fn declared(&self, row: &PlannedRow) -> miette::Result<Option<Facts>> {
+        let given = self.facts.as_deref().map(FactSheet::read).transpose()?;
+        let mut declared = given.map(|sheet| sheet.facts).or_else(|| row.declared.clone());
+        declared.iter_mut().for_each(Facts::explain_undeclared);
+        Ok(declared)
+    }
+
+    pub fn suite<'a>(&'a self, config: &'a Config) -> &'a str {
+        self.suite.as_deref().unwrap_or(config.default_suite())
+    }
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub job: JobArgs,
+    /// Run even if no GPU works
+    #[arg(long)]
+    pub allow_no_gpu: bool,
+    /// The longest that one test may take; with --junit, the whole command [default: 10m; with --junit, none]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Try a failed test again, in a fresh process, up to N times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub retries: u32,
+    /// Run N workers, and hand them tests as they go
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    pub jobs: NonZeroU16,
+    /// Show each worker one GPU, in turn
+    #[arg(long)]
+    pub gpu_per_worker: bool,
+    /// Run part I of N of the suite
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+    /// Order the work by this matrix's durations and failures [default: those of the last run here]
+    #[arg(long, value_name = "MATRIX")]
+    pub baseline: Option<PathBuf>,
+    /// Import the JUnit files that the command writes
+    #[arg(long, value_name = "GLOB")]
+    pub junit: Vec<String>,
+    /// What the command runs: pytest or gtest [default: found out]
+    #[arg(long, value_name = "NAME", value_parser = harness)]
+    pub harness: Option<HarnessKind>,
+    /// The test command [default: that of --suite, or of each suite in the config]
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+fn harness(name: &str) -> Result<HarnessKind, String> {
+    let found = HarnessKind::NAMES.into_iter().find(|&(known, _)| known == name);
+    found
+        .map(|(_, kind)| kind)
+        .ok_or_else(|| "expected pytest or gtest; for anything else, use --junit".into())
+}

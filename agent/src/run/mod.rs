@@ -1,0 +1,256 @@
+//! `run`: one job, from the probe to the closed report.
+//!
+//! The [`supervisor`] launches a harness until the work is done. The harness tells a [`session`]
+//! what it sees, and the session writes the report. The exit code comes from merging that report.
+
+mod args;
+pub(crate) mod context;
+mod history;
+mod progress;
+pub(crate) mod schedule;
+pub(crate) mod session;
+pub mod summary;
+mod supervisor;
+
+use std::path::Path;
+use std::slice;
+
+use gpumatrix_matrix::config::{Config, Suite};
+use gpumatrix_matrix::facts::catalog::{self, FactGroup};
+use gpumatrix_matrix::facts::{Device, Facts, Value};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::merge::{MergeOptions, merge};
+use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_matrix::redact::Redactor;
+use gpumatrix_matrix::report::{self, Header, Record, ReportWriter, Source};
+use gpumatrix_matrix::rule::RuleSet;
+use gpumatrix_matrix::text::suggestion;
+use gpumatrix_matrix::verdict::Status;
+use miette::{IntoDiagnostic, bail};
+
+pub use args::{JobArgs, RunArgs};
+use context::{Run, Settings};
+use history::History;
+
+use crate::console::{CommandsPaused, say};
+use crate::harness::AnyHarness;
+use crate::origin;
+use crate::probe::{self, Machine};
+use crate::process::Signals;
+
+/// What all suites of one `run` share.
+struct Job<'a> {
+    arguments: &'a RunArgs,
+    config: &'a Config,
+    row: PlannedRow,
+    source: Source,
+    machine: Facts,
+    devices: Vec<Device>,
+    /// Why no test may start.
+    obstacle: Option<Problem>,
+}
+
+pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status> {
+    let row = config.row(&arguments.job.row)?;
+    let declared = arguments.job.declared(&row)?;
+    let baseline = arguments.baseline.as_deref().map(Matrix::open).transpose()?;
+    let mut suites = Vec::new();
+    for (name, suite) in chosen_suites(arguments, config, &row)? {
+        let harness = AnyHarness::for_suite(&suite, arguments)?;
+        suites.push((name, suite, harness));
+    }
+    let mut signals = Signals::listen().into_diagnostic()?;
+    let job = tokio::select! {
+        job = Job::prepare(arguments, config, row, declared) => job,
+        signal = signals.next() => {
+            say(format_args!("stopped by {signal} during the probe"));
+            return Ok(Status::Incomplete);
+        }
+    };
+    let mut status = Status::Passed;
+    for (name, suite, harness) in suites {
+        let (matrix, was_interrupted) =
+            job.run_suite(name, suite, &harness, baseline.as_ref(), &mut signals).await?;
+        status = status.max(matrix.status());
+        if was_interrupted {
+            break;
+        }
+    }
+    Ok(status)
+}
+
+/// The command that was given, or else the config's for `--suite`, or else all of the row's.
+fn chosen_suites(
+    arguments: &RunArgs,
+    config: &Config,
+    row: &PlannedRow,
+) -> miette::Result<Vec<(String, Suite)>> {
+    let overridden = |mut suite: Suite| {
+        if !arguments.junit.is_empty() {
+            suite.junit.clone_from(&arguments.junit);
+        }
+        Suite { harness: arguments.harness.or(suite.harness), ..suite }
+    };
+    if !arguments.command.is_empty() {
+        let suite =
+            Suite { command: arguments.command.clone(), cwd: ".".into(), ..Suite::default() };
+        return Ok(vec![(arguments.job.suite(config).to_owned(), overridden(suite))]);
+    }
+    let names: Vec<_> = match &arguments.job.suite {
+        Some(name) => vec![name],
+        None if row.suites.is_empty() => config.suites.keys().collect(),
+        None => row.suites.iter().collect(),
+    };
+    if names.is_empty() {
+        bail!(
+            help = "for example: gpumatrix run -- pytest tests",
+            "there is no command to run, and no suite in the config"
+        );
+    }
+    let each = names.into_iter().map(|name| match config.suites.get(name) {
+        Some(suite) if suite.command.is_empty() => {
+            bail!(help = "give one after `--`", "the suite `{name}` has no command")
+        }
+        Some(suite) => Ok((name.clone(), overridden(suite.clone()))),
+        None => bail!(
+            help = suggestion(name, config.suites.keys().map(String::as_str)),
+            "unknown suite `{name}`"
+        ),
+    });
+    each.collect()
+}
+
+impl<'a> Job<'a> {
+    async fn prepare(
+        arguments: &'a RunArgs,
+        config: &'a Config,
+        row: PlannedRow,
+        declared: Option<Facts>,
+    ) -> Self {
+        let mut job = Self {
+            arguments,
+            config,
+            source: Source::Declared,
+            machine: Facts::default(),
+            devices: Vec::new(),
+            obstacle: None,
+            row,
+        };
+        if let Some(declared) = declared {
+            job.machine = declared;
+        } else {
+            let mut machine = Machine::probe().await;
+            machine.release().await;
+            let needs_gpu = !arguments.allow_no_gpu && !job.row.expects_no_gpu();
+            job.obstacle = machine.trouble.filter(|_| needs_gpu).map(|trouble| {
+                Problem::new(
+                    ProblemKind::NoGpu,
+                    format!("no working GPU: {trouble}. To run without one, pass --allow-no-gpu"),
+                )
+            });
+            (job.source, job.machine, job.devices) =
+                (Source::Probed, machine.sheet.facts, machine.sheet.devices);
+        }
+        let mut configured = probe::configured(config).await;
+        configured.overlay(&job.machine);
+        configured.overlay(&job.row.facts());
+        job.machine = configured;
+        job
+    }
+
+    /// Whether the machine is not what the row says. What only a session can tell is left for later.
+    fn is_mismatched(&self) -> bool {
+        let is_of_session =
+            |fact: &&str| catalog::lookup(fact).is_some_and(|spec| spec.group == FactGroup::Python);
+        self.row.expect.iter().any(|expect| match expect.condition.evaluate(&self.machine) {
+            Some(holds) => !holds,
+            None => !expect.condition.facts().iter().any(is_of_session),
+        })
+    }
+
+    fn header(&self, name: &str, suite: &Suite) -> Header {
+        Header {
+            version: report::VERSION,
+            row: self.row.id.clone(),
+            suite: name.to_owned(),
+            shard: self.arguments.shard,
+            attempt: self.arguments.job.attempt,
+            source: self.source,
+            origin: origin::detect(&suite.cwd),
+            command: suite.command.clone(),
+            machine: self.machine.clone(),
+            devices: self.devices.clone(),
+            expect: self.row.expect.clone(),
+            rules: self.config.rules.clone(),
+        }
+    }
+
+    /// The suite's own matrix, and whether a signal cut it short.
+    async fn run_suite(
+        &self,
+        name: String,
+        suite: Suite,
+        harness: &AnyHarness,
+        baseline: Option<&Matrix>,
+        signals: &mut Signals,
+    ) -> miette::Result<(Matrix, bool)> {
+        let report = ReportWriter::create(
+            &self.arguments.job.output,
+            self.header(&name, &suite),
+            Redactor::from_environment(),
+        )?;
+        let path = report.path().to_owned();
+        let root = origin::repository_root(&suite.cwd, self.config);
+        let history = History::locate(&root, &name, &self.row.id);
+        let gpus = self.machine.get("gpu.count").and_then(Value::as_number).unwrap_or(0.0) as usize;
+        let settings = Settings {
+            arguments: self.arguments,
+            timings: if self.arguments.jobs.get() > 1 {
+                history.recall(baseline)
+            } else {
+                <_>::default()
+            },
+            name,
+            suite,
+            root,
+            machine: &self.machine,
+            expect: &self.row.expect,
+            mentioned: self.config.mentioned_facts(),
+            gpus,
+            watches_gpus: self.source == Source::Probed && gpus > 0,
+        };
+        let rules = RuleSet::new(self.config.rules.clone());
+        let run = Run::new(settings, &rules, report);
+        if let Some(obstacle) = &self.obstacle {
+            run.problem(obstacle.kind, &obstacle.message);
+        } else if !self.is_mismatched() {
+            let _paused = CommandsPaused::under_actions();
+            supervisor::supervise(&run, harness, signals).await;
+        }
+        if let Some(refusal) = run.take_refusal() {
+            let _ = std::fs::remove_file(&path);
+            return Err(refusal);
+        }
+        run.record(Record::End(run.closing.get()));
+        run.report.borrow().error().into_iter().for_each(say);
+
+        let matrix = own_matrix(&path)?;
+        if let Some(junit) = run.owed_junit.take() {
+            gpumatrix_matrix::files::write_whole(&junit, |out| {
+                gpumatrix_matrix::junit::write(&matrix, out)
+            })
+            .unwrap_or_else(say);
+        }
+        history.remember(&matrix);
+        summary::print(&matrix, &path, run.is_parallel());
+        Ok((matrix, run.was_interrupted.get()))
+    }
+}
+
+/// A report's matrix by itself, judged by the rules that it ran under.
+pub fn own_matrix(report: &Path) -> miette::Result<Matrix> {
+    let options =
+        MergeOptions { plan: None, rules: None, default_suite: "", redactor: &Redactor::default() };
+    Ok(merge(slice::from_ref(&report.to_owned()), &options)?)
+}

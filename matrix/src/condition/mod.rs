@@ -1,0 +1,216 @@
+//! The condition language: `os == "windows" and driver.cuda >= 13.0`, over three-valued logic.
+
+mod eval;
+mod infer;
+mod lex;
+mod parse;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use infer::separating;
+pub use parse::Vocabulary;
+pub(crate) use parse::parse_fact_name;
+
+use crate::diagnostic::Mistake;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Condition {
+    Constant(bool),
+    /// A question about the fact of that name.
+    Term(String, Check),
+    Not(Box<Condition>),
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Check {
+    IsSet,
+    Compare(Operator, Literal),
+    In(Vec<Literal>),
+    Matches(Expression),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Literal {
+    Bool(bool),
+    /// A number or version, as it was spelled.
+    Number(String),
+    Text(String),
+}
+
+/// A regular expression that can be compared and stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Expression(regex::Regex);
+
+impl Condition {
+    /// Parses `text`, checking every name and type.
+    pub fn parse(text: &str, vocabulary: &Vocabulary) -> Result<Self, Mistake> {
+        parse::condition(text, vocabulary)
+    }
+
+    pub fn compare(fact: &str, operator: Operator, literal: Literal) -> Self {
+        Self::Term(fact.to_owned(), Check::Compare(operator, literal))
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Not(inner) => *inner,
+            other => Self::Not(Box::new(other)),
+        }
+    }
+
+    /// Every question that the condition asks, in the order written.
+    pub fn terms(&self) -> Vec<(&str, &Check)> {
+        match self {
+            Self::Constant(_) => Vec::new(),
+            Self::Term(fact, check) => vec![(fact, check)],
+            Self::Not(inner) => inner.terms(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::terms).collect(),
+        }
+    }
+
+    /// The facts that the condition asks about, each once.
+    pub fn facts(&self) -> Vec<&str> {
+        let facts: indexmap::IndexSet<_> = self.terms().into_iter().map(|(fact, _)| fact).collect();
+        facts.into_iter().collect()
+    }
+
+    fn binding(&self) -> u8 {
+        match self {
+            Self::Any(_) => 0,
+            Self::All(_) => 1,
+            _ => 2,
+        }
+    }
+
+    /// Writes an operand, in parentheses if it binds less tightly than `binding`.
+    fn write_operand(&self, f: &mut fmt::Formatter<'_>, binding: u8) -> fmt::Result {
+        if self.binding() < binding { write!(f, "({self})") } else { write!(f, "{self}") }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Constant(value) => write!(f, "{value}"),
+            Self::Term(fact, check) => write!(f, "{fact}{check}"),
+            Self::Not(inner) => {
+                f.write_str("not ")?;
+                inner.write_operand(f, 2)
+            }
+            Self::All(parts) | Self::Any(parts) => {
+                let joint = if matches!(self, Self::All(_)) { " and " } else { " or " };
+                parts.iter().enumerate().try_for_each(|(index, part)| {
+                    f.write_str(if index == 0 { "" } else { joint })?;
+                    part.write_operand(f, self.binding() + 1)
+                })
+            }
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::IsSet => Ok(()),
+            Self::Compare(operator, literal) => write!(f, " {} {literal}", operator.symbol()),
+            Self::In(literals) => {
+                let literals: Vec<_> = literals.iter().map(Literal::to_string).collect();
+                write!(f, " in [{}]", literals.join(", "))
+            }
+            Self::Matches(expression) => {
+                write!(f, " matches {}", Literal::Text(expression.0.as_str().to_owned()))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Number(number) => f.write_str(number),
+            Self::Text(text) => write!(f, "\"{}\"", text.replace('"', "\"\"")),
+        }
+    }
+}
+
+impl Operator {
+    /// Longer symbols come first, as the lexer needs.
+    const ALL: [Self; 6] =
+        [Self::Equal, Self::NotEqual, Self::AtMost, Self::AtLeast, Self::Less, Self::Greater];
+
+    fn symbol(self) -> &'static str {
+        match self {
+            Self::Equal => "==",
+            Self::NotEqual => "!=",
+            Self::Less => "<",
+            Self::AtMost => "<=",
+            Self::Greater => ">",
+            Self::AtLeast => ">=",
+        }
+    }
+
+    fn orders(self) -> bool {
+        !matches!(self, Self::Equal | Self::NotEqual)
+    }
+}
+
+impl From<Condition> for String {
+    fn from(condition: Condition) -> Self {
+        condition.to_string()
+    }
+}
+
+impl TryFrom<String> for Condition {
+    type Error = Mistake;
+
+    fn try_from(text: String) -> Result<Self, Mistake> {
+        Self::parse(&text, &Vocabulary::default())
+    }
+}
+
+impl Expression {
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl From<Expression> for String {
+    fn from(expression: Expression) -> Self {
+        expression.0.as_str().to_owned()
+    }
+}
+
+impl TryFrom<String> for Expression {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        regex::Regex::new(&text).map(Self).map_err(|error| {
+            let cause = error.to_string();
+            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("not a regular expression: {cause}")
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Errors that point at a place in a file or argument.
+
+use std::ops::Range;
+
+use miette::{Diagnostic, NamedSource, SourceSpan};
+
+use crate::files::FileError;
+
+/// What is wrong with part of a text, before it is known which file that text is in.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Mistake {
+    pub message: String,
+    pub span: Range<usize>,
+    pub help: Option<String>,
+}
+
+impl Mistake {
+    pub fn new(span: Range<usize>, message: impl Into<String>) -> Self {
+        Self { message: message.into(), span, help: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Places the mistake in `text`, which is known to the user as `name`.
+    pub fn within(self, name: &str, text: &str) -> InputError {
+        let start = text.floor_char_boundary(self.span.start);
+        let end = text.ceil_char_boundary(self.span.end).max(start);
+        InputError::Located(Box::new(Located {
+            message: format!("{name}:{}: {}", line_of(text, start), self.message),
+            text: NamedSource::new(name, text.to_owned()),
+            span: (start..end).into(),
+            help: self.help,
+        }))
+    }
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub(crate) fn line_of(text: &str, offset: usize) -> usize {
+    1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..offset.min(text.len())]).count()
+}
+
+/// Something that the user wrote cannot be used.
+#[derive(Debug, thiserror::Error, Diagnostic)]
+pub enum InputError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Located(Box<Located>),
+}
+
+#[derive(Debug, thiserror::Error, Diagnostic)]
+#[error("{message}")]
+pub struct Located {
+    message: String,
+    #[source_code]
+    text: NamedSource<String>,
+    #[label]
+    span: SourceSpan,
+    #[help]
+    help: Option<String>,
+}
+
+impl Diagnostic for Box<Located> {
+    fn help<'a>(&'a self) -> Option<Box<dyn std::fmt::Display + 'a>> {
+        self.as_ref().help()
+    }
+
+    fn source_code(&self) -> Option<&dyn miette::SourceCode> {
+        self.as_ref().source_code()
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = miette::LabeledSpan> + '_>> {
+        self.as_ref().labels()
+    }
+}

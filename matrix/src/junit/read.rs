@@ -1,0 +1,302 @@
+//! Streams a JUnit file as the records of one session.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read};
+
+use quick_xml::encoding::DecodingReader;
+use quick_xml::events::attributes::Attribute;
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
+
+use super::case::{self, Case, Child, Tag};
+use crate::observation::{Observation, Outcome};
+use crate::report::{Attempt, Record};
+
+const MAX_DEPTH: usize = 64;
+
+/// Why a JUnit file is not a complete account of a run.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unusable {
+    #[error("the file is empty")]
+    Empty,
+    #[error("it is not XML")]
+    NotXml,
+    #[error("it is not JUnit: its root element is <{0}>")]
+    OtherRoot(String),
+    #[error("it is cut off")]
+    CutOff,
+    #[error("it is not well-formed XML near byte {1}: {0}")]
+    IllFormed(String, u64),
+    #[error("it holds no test case")]
+    NoCases,
+    #[error("its header claims failures that no test case shows")]
+    HiddenFailures,
+}
+
+/// Gives `visit` the tests and results of `input`, as records of `session`.
+///
+/// Whatever came before an error has been visited.
+pub fn read(input: impl Read, session: u32, visit: impl FnMut(Record)) -> Result<(), Unusable> {
+    let mut reader =
+        Reader::from_reader(DecodingReader::new(BufReader::with_capacity(1 << 16, input)));
+    let mut state = State {
+        session,
+        visit,
+        open: Vec::new(),
+        case: None,
+        known: <_>::default(),
+        tally: Tally::default(),
+    };
+    let mut buffer = Vec::new();
+    let ended = loop {
+        buffer.clear();
+        let handled = match reader.read_event_into(&mut buffer) {
+            Ok(Event::Eof) => break state.finish(),
+            Ok(Event::Decl(declaration))
+                if reader.buffer_position() == declaration.len() as u64 + 4 =>
+            {
+                declaration
+                    .encoder()
+                    .into_iter()
+                    .for_each(|encoding| reader.get_mut().set_encoding(encoding));
+                Ok(())
+            }
+            Ok(event) => state.handle(event),
+            Err(quick_xml::Error::Syntax(_)) if !state.open.is_empty() => Err(Unusable::CutOff),
+            Err(error) => Err(ill_formed(error)),
+        };
+        match handled {
+            Ok(()) => {}
+            Err(Unusable::IllFormed(cause, _)) => {
+                break Err(Unusable::IllFormed(cause, reader.buffer_position()));
+            }
+            Err(other) => break Err(other),
+        }
+    };
+    // A case that was cut off says nothing, unless it had already failed.
+    if state.case.as_ref().is_some_and(|case| case.children.iter().any(Child::is_failure)) {
+        state.close_case();
+    }
+    ended
+}
+
+fn ill_formed(cause: impl std::fmt::Display) -> Unusable {
+    Unusable::IllFormed(cause.to_string(), 0)
+}
+
+enum Element {
+    /// `failures_before` is the tally when it opened, if its header claims any failure.
+    Suite {
+        number: u32,
+        is_pytest: bool,
+        failures_before: Option<u64>,
+    },
+    Case,
+    Result,
+    Output,
+    Other,
+}
+
+#[derive(Default)]
+struct Tally {
+    suites: u32,
+    tests: u32,
+    nameless: u32,
+    failures: u64,
+    hides_failures: bool,
+}
+
+struct State<V> {
+    session: u32,
+    visit: V,
+    open: Vec<Element>,
+    case: Option<Case>,
+    /// By the hash of its id: each test's number, and the suite element of its last case.
+    known: foldhash::HashMap<u128, (u32, u32)>,
+    tally: Tally,
+}
+
+impl<V: FnMut(Record)> State<V> {
+    fn handle(&mut self, event: Event) -> Result<(), Unusable> {
+        match event {
+            Event::Start(tag) => self.open(&tag)?,
+            Event::Empty(tag) => {
+                self.open(&tag)?;
+                self.close();
+            }
+            Event::End(_) => self.close(),
+            Event::Text(text) if self.tally.suites == 0 && !text.trim().is_empty() => {
+                return Err(Unusable::NotXml);
+            }
+            Event::Text(text) => self.append(|| text.xml10_content()),
+            Event::CData(text) => self.append(|| text.xml10_content()),
+            Event::GeneralRef(reference) => {
+                let named =
+                    || quick_xml::escape::resolve_predefined_entity(&reference).map(Cow::from);
+                let numbered = || Some(reference.resolve_char_ref().ok()??.to_string().into());
+                self.append(|| {
+                    named().or_else(numbered).unwrap_or_else(|| format!("&{};", &*reference).into())
+                });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn append<'a>(&mut self, text: impl FnOnce() -> Cow<'a, str>) {
+        let Some(case) = &mut self.case else { return };
+        match (self.open.last(), case.children.last_mut()) {
+            (Some(Element::Result), Some(child)) => child.text.push_str(&text()),
+            (Some(Element::Output), _) => case.output.push_str(&text()),
+            _ => {}
+        }
+    }
+
+    fn open(&mut self, tag: &BytesStart) -> Result<(), Unusable> {
+        if self.open.len() >= MAX_DEPTH {
+            return Err(ill_formed(format!("elements are nested more than {MAX_DEPTH} deep")));
+        }
+        let element = match (tag.local_name().into_inner(), self.open.last()) {
+            ("testsuites" | "testsuite", _) if self.case.is_none() => self.open_suite(tag)?,
+            (root, None) => return Err(Unusable::OtherRoot(crate::text::one_line(root, 40))),
+            ("testcase", _) if self.case.is_some() => {
+                return Err(ill_formed("a test case is inside another"));
+            }
+            ("testcase", _) => self.open_case(tag)?,
+            ("failure", Some(Element::Case)) => self.open_result(Tag::Failure, tag)?,
+            ("error", Some(Element::Case)) => self.open_result(Tag::Error, tag)?,
+            ("skipped", Some(Element::Case)) => self.open_result(Tag::Skipped, tag)?,
+            ("flakyFailure" | "flakyError", Some(Element::Case)) => {
+                self.open_result(Tag::Flaky, tag)?
+            }
+            ("rerunFailure" | "rerunError", Some(Element::Case)) => {
+                self.open_result(Tag::Rerun, tag)?
+            }
+            ("stackTrace", Some(Element::Result)) => Element::Result,
+            ("system-out" | "system-err", Some(Element::Case)) => Element::Output,
+            ("failure" | "error", _) => {
+                self.tally.hides_failures = true;
+                Element::Other
+            }
+            _ => Element::Other,
+        };
+        self.open.push(element);
+        Ok(())
+    }
+
+    fn open_suite(&mut self, tag: &BytesStart) -> Result<Element, Unusable> {
+        let [name, failures, errors] = attributes(tag, ["name", "failures", "errors"])?;
+        let claims_failures =
+            [failures, errors].iter().any(|count| count.trim().parse::<u64>().is_ok_and(|n| n > 0));
+        self.tally.suites += 1;
+        Ok(Element::Suite {
+            number: self.tally.suites,
+            is_pytest: name == "pytest",
+            failures_before: claims_failures.then_some(self.tally.failures),
+        })
+    }
+
+    fn open_case(&mut self, tag: &BytesStart) -> Result<Element, Unusable> {
+        let [class, name, time, status, result] =
+            attributes(tag, ["classname", "name", "time", "status", "result"])?;
+        let status_is = |words: &[&str]| words.iter().any(|word| status.eq_ignore_ascii_case(word));
+        self.case = Some(Case {
+            id: if name.is_empty() {
+                String::new()
+            } else {
+                case::id(&class, &name, !result.is_empty())
+            },
+            ms: case::milliseconds(&time),
+            disabled: status_is(&["disabled", "notrun", "skipped"]) || result == "skipped",
+            marked_failed: status_is(&["fail", "failed", "failure", "error"]),
+            ..Case::default()
+        });
+        Ok(Element::Case)
+    }
+
+    fn open_result(&mut self, tag: Tag, element: &BytesStart) -> Result<Element, Unusable> {
+        let [kind, message] = attributes(element, ["type", "message"])?.map(Cow::into_owned);
+        self.tally.failures += u64::from(tag != Tag::Skipped);
+        if let Some(case) = &mut self.case {
+            case.children.push(Child { tag, kind, message, text: String::new() });
+        }
+        Ok(Element::Result)
+    }
+
+    fn close(&mut self) {
+        match self.open.pop() {
+            Some(Element::Case) => self.close_case(),
+            Some(Element::Suite { failures_before, .. }) => {
+                self.tally.hides_failures |= failures_before == Some(self.tally.failures);
+            }
+            _ => {}
+        }
+    }
+
+    fn close_case(&mut self) {
+        let Some(mut case) = self.case.take() else { return };
+        let suite = self.open.iter().rev().find_map(|element| match *element {
+            Element::Suite { number, is_pytest, .. } => Some((number, is_pytest)),
+            _ => None,
+        });
+        let (suite, is_pytest) = suite.unwrap_or_default();
+        let mut id = std::mem::take(&mut case.id);
+        let was_interrupted = id.is_empty() && is_pytest && case.children.is_empty();
+        if id.is_empty() {
+            self.tally.nameless += 1;
+            id = format!("(nameless test {})", self.tally.nameless);
+        }
+        let (session, ms) = (self.session, case.ms);
+        let hash = xxhash_rust::xxh3::xxh3_128(id.as_bytes());
+        let (test, last_suite) = self.known.entry(hash).or_insert_with(|| {
+            (self.visit)(Record::Tests { session, ids: vec![id], markers: BTreeMap::new() });
+            self.tally.tests += 1;
+            (self.tally.tests - 1, 0)
+        });
+        // The same name in another suite element is another run of it, which no pass redeems.
+        let mut retry = std::mem::replace(last_suite, suite) == suite;
+        let mut record = |seen| {
+            (self.visit)(Record::Result(Attempt { session, test: *test, ms, retry, seen }));
+            retry = true;
+        };
+        if was_interrupted {
+            record(Observation::new(Outcome::NotRun, "pytest was interrupted during this test"));
+        } else {
+            case.attempts(record);
+        }
+    }
+
+    fn finish(&self) -> Result<(), Unusable> {
+        match self.tally {
+            _ if !self.open.is_empty() => Err(Unusable::CutOff),
+            Tally { suites: 0, .. } => Err(Unusable::Empty),
+            Tally { tests: 0, .. } => Err(Unusable::NoCases),
+            Tally { hides_failures: true, .. } => Err(Unusable::HiddenFailures),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The values of the attributes `names`, empty where absent.
+fn attributes<'a, const N: usize>(
+    tag: &'a BytesStart,
+    names: [&str; N],
+) -> Result<[Cow<'a, str>; N], Unusable> {
+    let mut values = [const { Cow::Borrowed("") }; N];
+    for attribute in tag.attributes().with_checks(false) {
+        let attribute = attribute.map_err(ill_formed)?;
+        if let Some(index) = names.iter().position(|&name| name == attribute.key.0) {
+            values[index] = unescaped(attribute)?;
+        }
+    }
+    Ok(values)
+}
+
+fn unescaped(attribute: Attribute<'_>) -> Result<Cow<'_, str>, Unusable> {
+    match memchr::memchr2(b'&', b'<', attribute.value.as_bytes()) {
+        None => Ok(attribute.value),
+        Some(_) if attribute.value.contains('<') => Err(ill_formed("an attribute holds a raw `<`")),
+        Some(_) => attribute.normalized_value(XmlVersion::Implicit1_0).map_err(ill_formed),
+    }
+}

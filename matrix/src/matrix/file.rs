@@ -1,0 +1,87 @@
+//! The matrix file: a line that names the format, then one zstd frame with a checksum.
+//!
+//! The frame holds a line of JSON with everything but the cells, and then for each column its
+//! results and its durations, as lists of variable-length integers.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use super::{Cell, Matrix};
+use crate::files::{FileError, newer_format, write_whole};
+
+const MAGIC: &str = "gpumatrix matrix ";
+const VERSION: u32 = 1;
+/// Ten million results unpack to under 100 MiB.
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+const COMPRESSION_LEVEL: i32 = 2;
+
+impl Matrix {
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        write_whole(path, |out| self.encode(out))
+    }
+
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        let decoded = File::open(path).map_err(|error| error.to_string()).and_then(Self::decode);
+        decoded.map_err(|cause| FileError::new(path, cause))
+    }
+
+    pub fn encode(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{MAGIC}{VERSION}")?;
+        let mut frame = zstd::Encoder::new(out, COMPRESSION_LEVEL)?;
+        frame.include_checksum(true)?;
+        let mut body = io::BufWriter::with_capacity(1 << 17, frame);
+        serde_json::to_writer(&mut body, self)?;
+        writeln!(body)?;
+        for column in self.suites.iter().flat_map(|suite| &suite.columns) {
+            let lists: (Vec<u32>, Vec<u32>) =
+                column.cells.iter().map(|cell| (cell.result, cell.ms)).unzip();
+            body.write_all(&postcard::to_stdvec(&lists).map_err(io::Error::other)?)?;
+        }
+        body.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+    }
+
+    pub fn decode(input: impl Read) -> Result<Self, String> {
+        let mut input = BufReader::new(input);
+        let mut opening = Vec::new();
+        (&mut input).take(40).read_until(b'\n', &mut opening).map_err(|error| error.to_string())?;
+        let version = str::from_utf8(&opening)
+            .ok()
+            .and_then(|line| line.strip_prefix(MAGIC)?.trim().parse().ok());
+        match version {
+            Some(VERSION) => Self::unpack(input)
+                .map_err(|cause| format!("this matrix is damaged or cut off: {cause}")),
+            Some(version) => Err(newer_format("matrix", version)),
+            None => Err("not a matrix; `gpumatrix merge -o FILE` writes one".into()),
+        }
+    }
+
+    fn unpack(input: impl BufRead) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut body = Vec::new();
+        zstd::Decoder::with_buffer(input)?.take(MAX_UNPACKED_BYTES).read_to_end(&mut body)?;
+        if body.len() as u64 == MAX_UNPACKED_BYTES {
+            return Err("it unpacks to more than 1 GiB".into());
+        }
+        let (json, mut lists) =
+            body.split_at(memchr::memchr(b'\n', &body).map_or(body.len(), |end| end + 1));
+        let mut matrix: Self = serde_json::from_str(str::from_utf8(json)?)?;
+        for suite in &mut matrix.suites {
+            for column in &mut suite.columns {
+                let (results, durations): (Vec<u32>, Vec<u32>);
+                ((results, durations), lists) = postcard::take_from_bytes(lists)?;
+                column.cells = results
+                    .into_iter()
+                    .zip(durations)
+                    .map(|(result, ms)| Cell { result, ms })
+                    .collect();
+                let fits = column.row < matrix.rows.len()
+                    && column.cells.len() == suite.tests.len()
+                    && column.cells.iter().all(|cell| cell.result as usize <= matrix.results.len());
+                if !fits {
+                    return Err("its cells do not fit its rows and tests".into());
+                }
+            }
+        }
+        Ok(matrix)
+    }
+}

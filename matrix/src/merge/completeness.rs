@@ -1,0 +1,167 @@
+//! Everything but a verdict that keeps a matrix from being green.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::job::Job;
+use super::roster::Member;
+use crate::matrix::{Matrix, Row, TestResult};
+use crate::problem::{Problem, ProblemKind};
+use crate::redact::Redactor;
+use crate::report::Digest;
+use crate::text::{counted, some_of};
+use crate::verdict::{Status, Verdict};
+
+pub(super) fn check(matrix: &mut Matrix, roster: &[Member], redactor: &Redactor) {
+    let tidy = |mut problems: Vec<Problem>| {
+        problems
+            .iter_mut()
+            .for_each(|problem| problem.message = redactor.text(&problem.message, 16 << 10));
+        problems.sort();
+        problems.dedup();
+        problems
+    };
+    for (row, member) in roster.iter().enumerate() {
+        let mut problems = missing_suites(member);
+        problems.extend(member.jobs.iter().flat_map(|job| mismatches(job, member)));
+        for suite in &matrix.suites {
+            let Some(column) = suite.columns.iter().find(|column| column.row == row) else {
+                continue;
+            };
+            let jobs: Vec<_> =
+                member.jobs.iter().filter(|job| job.header.suite == suite.name).collect();
+            let results = column.cells.iter().filter_map(|&cell| matrix.result(cell));
+            let found = of_suite(
+                &jobs,
+                &results,
+                problems.iter().any(|problem| problem.kind == ProblemKind::Mismatch),
+            );
+            problems.extend(found.into_iter().map(|problem| problem.in_suite(&suite.name)));
+        }
+        if problems.is_empty() {
+            problems.extend(nothing_ran(matrix, row, member));
+        }
+        matrix.rows[row].problems = tidy(problems);
+    }
+    if !matrix.rows.iter().any(Row::votes)
+        && (matrix.problems.is_empty() || !matrix.rows.is_empty())
+    {
+        matrix.problems.push(Problem::new(
+            ProblemKind::NoVotingRow,
+            "no row votes, so nothing shows that the tests pass",
+        ));
+    }
+    matrix.problems = tidy(std::mem::take(&mut matrix.problems));
+}
+
+fn missing_suites(member: &Member) -> Vec<Problem> {
+    let missing = || Problem::new(ProblemKind::Missing, "no report");
+    match member.planned.map_or(&[][..], |row| &row.suites) {
+        [] if member.jobs.is_empty() => vec![missing()],
+        suites => {
+            let absent = suites
+                .iter()
+                .filter(|&suite| !member.jobs.iter().any(|job| job.header.suite == *suite));
+            absent.map(|suite| missing().in_suite(suite)).collect()
+        }
+    }
+}
+
+/// What the row expects and the job's machine is not, or is not known to be.
+fn mismatches(job: &Job, member: &Member) -> Vec<Problem> {
+    let machine = &job.header.machine;
+    let requirements = member.planned.iter().flat_map(|row| &row.expect).chain(&job.header.expect);
+    let unmet = requirements.filter(|_| !job.is_beside_report).filter_map(|requirement| {
+        // Only what the machine leaves open is put to the sessions, such as Python's version.
+        if requirement.condition.evaluate(machine).is_some() || job.sessions.is_empty() {
+            return requirement.unmet(machine);
+        }
+        let mut each = job.sessions.iter().map(|session| job.facts(session));
+        let refuted =
+            each.clone().find(|facts| requirement.condition.evaluate(facts) == Some(false));
+        match refuted {
+            None if each.any(|facts| requirement.condition.holds(&facts)) => None,
+            facts => requirement.unmet(&facts.unwrap_or_else(|| job.facts(&job.sessions[0]))),
+        }
+    });
+    unmet.map(|message| Problem::new(ProblemKind::Mismatch, message)).collect()
+}
+
+fn of_suite<'a>(
+    jobs: &[&Job],
+    results: &(impl Iterator<Item = &'a TestResult> + Clone),
+    was_refused: bool,
+) -> Vec<Problem> {
+    let reports = || jobs.iter().filter(|job| !job.is_beside_report);
+    let is_whole = |job: &&&Job| job.closing.is_some();
+    // JUnit that is cut off or empty says nothing against the report beside it.
+    let mut problems: Vec<_> = reports().flat_map(|job| job.problems.clone()).collect();
+    let unclaimed = jobs.iter().filter(|job| job.is_beside_report && !is_named_by(job, jobs));
+    problems.extend(unclaimed.flat_map(|job| job.problems.clone()));
+    if !was_refused
+        && reports().filter(is_whole).any(|job| job.sessions.is_empty() && job.problems.is_empty())
+    {
+        problems.push(Problem::new(ProblemKind::NothingRan, "no session was seen"));
+    }
+    problems.extend(shards(&reports().copied().collect::<Vec<_>>()));
+    let script_failure = reports().find_map(|job| job.closing?.script_failure);
+    if let Some(ending) = script_failure
+        && problems.is_empty()
+        && results.clone().all(|result| result.judgement.status() == Status::Passed)
+        && results.clone().any(|result| result.verdict().ran())
+    {
+        let message = format!(
+            "the script ended with {ending}, so it may have stopped before a later session"
+        );
+        problems.push(Problem::new(ProblemKind::CommandFailed, message));
+    }
+    problems
+}
+
+/// Whether a report says that its own session wrote this JUnit file.
+fn is_named_by(junit: &Job, jobs: &[&Job]) -> bool {
+    let name = junit.input.path.file_name().and_then(|name| name.to_str());
+    jobs.iter().flat_map(|job| &job.sessions).any(|session| session.info.junit.as_deref() == name)
+}
+
+fn shards(jobs: &[&Job]) -> Vec<Problem> {
+    // For each way of splitting, and each shard of it, the distinct shares that were reported.
+    let mut splits = BTreeMap::<u32, BTreeMap<u32, BTreeSet<(Digest, Digest)>>>::new();
+    for job in jobs {
+        if let Some(shard) = job.header.shard {
+            let shares = splits.entry(shard.count).or_default().entry(shard.index).or_default();
+            shares.extend(job.sessions.iter().filter_map(|session| session.share));
+        }
+    }
+    let each = splits.into_iter().filter_map(|(count, shards)| {
+        let missing: Vec<_> = (1..=count).filter(|index| !shards.contains_key(index)).map(|index| format!("{index}/{count}")).collect();
+        if !missing.is_empty() {
+            return Some(Problem::new(ProblemKind::Missing, format!("no report of shard {}", some_of(&missing, 8))));
+        }
+        let wholes: BTreeSet<Digest> = shards.values().map(|shares| shares.iter().map(|&(whole, _)| whole).sum()).collect();
+        let together: Digest = shards.values().flatten().map(|&(_, own)| own).sum();
+        let counts: Vec<_> = wholes.iter().map(|whole| counted(whole.count as usize, "test")).collect();
+        let message = format!("the {count} shards did not split one collection: they collected {}, and took {} in all", counts.join(" or "), together.count);
+        (wholes != BTreeSet::from([together])).then(|| Problem::new(ProblemKind::Shards, message))
+    });
+    each.collect()
+}
+
+/// A row on which no test ran shows nothing, unless the rules meant it so.
+fn nothing_ran(matrix: &Matrix, row: usize, member: &Member) -> Option<Problem> {
+    let columns =
+        matrix.suites.iter().flat_map(|suite| &suite.columns).filter(|column| column.row == row);
+    let results = columns.flat_map(|column| &column.cells).filter_map(|&cell| matrix.result(cell));
+    let mut selected = results.filter(|result| result.verdict() != Verdict::Deselected);
+    let message = if member.jobs.is_empty()
+        || selected.clone().any(|result| result.verdict() != Verdict::Skipped)
+    {
+        return None;
+    } else if selected.clone().next().is_none() {
+        "no test was selected"
+    } else if selected.all(TestResult::was_skipped_by_rule) {
+        return None;
+    } else {
+        "no test ran: all were skipped, and not by rules"
+    };
+    Some(Problem::new(ProblemKind::NothingRan, message))
+}

@@ -1,0 +1,81 @@
+//! Reports and JUnit files in, one matrix out.
+//!
+//! 1. [`inputs`] finds the files, and [`job`] reads each into numbered tests and observations.
+//! 2. [`roster`] drops replaced attempts, and decides which row each job stands for.
+//! 3. [`names`] joins the spellings of each test, and [`grid`] judges every attempt.
+//! 4. [`completeness`] says what is missing.
+//!
+//! The result does not depend on the order of the inputs.
+
+mod completeness;
+mod grid;
+mod inputs;
+mod job;
+mod names;
+mod roster;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use crate::matrix::Matrix;
+use crate::plan::Plan;
+use crate::redact::Redactor;
+use crate::rule::{Rule, RuleSet};
+
+pub struct MergeOptions<'a> {
+    /// Without one, nothing can be known to be missing.
+    pub plan: Option<&'a Plan>,
+    /// Without any, each report is judged by the rules that it ran under.
+    pub rules: Option<&'a [Rule]>,
+    /// The suite of bare JUnit files.
+    pub default_suite: &'a str,
+    pub redactor: &'a Redactor,
+}
+
+/// Results of different code do not make one matrix.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("the reports are of different commits: {}", .0.join("; "))]
+#[diagnostic(help("merge the reports of one commit, and remove older ones from the folder"))]
+pub struct DifferentCommits(Vec<String>);
+
+/// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
+pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, DifferentCommits> {
+    let (inputs, mut problems) = inputs::find(paths);
+    let names = Mutex::new(names::Names::default());
+    let read: Vec<_> = inputs
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|input| job::read(input, options, &names))
+        .collect();
+    let mut jobs = Vec::new();
+    for job in read {
+        match job {
+            Ok(job) => jobs.extend(job),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    let origin = roster::common_origin(&jobs)?;
+    let roster = roster::assign(jobs, options.plan);
+    let rules =
+        RuleSet::new(options.rules.map_or_else(|| roster::recorded_rules(&roster), <[_]>::to_vec));
+    let names = names
+        .into_inner()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+        .join(options.redactor);
+    let (suites, results) = grid::judge_all(&roster, &names, &rules, options.rules.is_none());
+    let mut matrix = Matrix {
+        origin,
+        planned: options.plan.is_some(),
+        tier: options.plan.and_then(|plan| plan.tier.clone()),
+        rows: roster.iter().map(roster::Member::row).collect(),
+        suites,
+        results,
+        rules: rules.rules().to_vec(),
+        problems,
+        changes: None,
+    };
+    completeness::check(&mut matrix, &roster, options.redactor);
+    Ok(matrix)
+}

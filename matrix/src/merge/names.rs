@@ -1,0 +1,86 @@
+//! Numbers every test id once, and joins the spellings that mean the same test.
+
+use foldhash::HashMap;
+use indexmap::IndexSet;
+use rayon::prelude::*;
+
+use crate::redact::Redactor;
+use crate::test_id;
+
+#[derive(Default)]
+pub(super) struct Names(IndexSet<String, foldhash::fast::RandomState>);
+
+/// The tests that all those names come down to.
+pub(super) struct Tests {
+    /// Sorted.
+    pub(super) ids: Vec<String>,
+    /// For each name, its index in `ids`.
+    pub(super) of_name: Vec<u32>,
+}
+
+impl Names {
+    pub(super) fn number(&mut self, ids: &[String]) -> Vec<u32> {
+        let mut next = 0;
+        let numbers = ids.iter().map(|id| {
+            // Rows mostly list their tests in the same order, which spares the hashing.
+            let known = Some(next)
+                .filter(|&next| self.0.get_index(next) == Some(id))
+                .or_else(|| self.0.get_index_of(id));
+            let number = known.unwrap_or_else(|| self.0.insert_full(id.clone()).0);
+            next = number + 1;
+            number as u32
+        });
+        numbers.collect()
+    }
+
+    pub(super) fn join(self, redactor: &Redactor) -> Tests {
+        let mut names: Vec<String> = self.0.into_iter().collect();
+        names.par_iter_mut().for_each(|name| {
+            if let std::borrow::Cow::Owned(redacted) = redactor.name(name) {
+                *name = redacted;
+            }
+        });
+        respell_as_node_ids(&mut names);
+        let mut sorted: Vec<_> = names.into_iter().zip(0..).collect();
+        sorted.par_sort_unstable();
+        let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()] };
+        for (id, name) in sorted {
+            if tests.ids.last() != Some(&id) {
+                tests.ids.push(id);
+            }
+            tests.of_name[name] = tests.ids.len() as u32 - 1;
+        }
+        tests
+    }
+}
+
+/// Gives each JUnit name the node id of the same test, where a report has one.
+///
+/// JUnit's names start at pytest's rootdir, which may lie below the repository's root. So a name
+/// also joins a node id whose dotted form it ends, if there is only one such.
+fn respell_as_node_ids(names: &mut [String]) {
+    let (nodes, others): (Vec<usize>, Vec<usize>) =
+        (0..names.len()).partition(|&name| test_id::file(&names[name]).is_some());
+    if nodes.is_empty() || others.is_empty() {
+        return;
+    }
+    let mut candidates: HashMap<_, Vec<_>> =
+        others.iter().map(|&name| (test_id::dotted(&names[name]), Vec::new())).collect();
+    for node in nodes {
+        let dotted = test_id::dotted(&names[node]);
+        let path = test_id::file(&names[node]).unwrap_or_default();
+        for start in std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1)) {
+            if let Some(found) = dotted.get(start..).and_then(|tail| candidates.get_mut(tail)) {
+                found.push((start, node));
+            }
+        }
+    }
+    for name in others {
+        let found = &candidates[&test_id::dotted(&names[name])];
+        let exact =
+            found.iter().filter(|&&(start, _)| start == 0).min_by_key(|&&(_, node)| &names[node]);
+        if let Some(&(_, node)) = exact.or(found.first().filter(|_| found.len() == 1)) {
+            names[name] = names[node].clone();
+        }
+    }
+}

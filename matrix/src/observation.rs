@@ -1,0 +1,182 @@
+//! What happened in one attempt at a test, before anyone judges it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::redact::Redactor;
+
+const MAX_MESSAGE_BYTES: usize = 4 << 10;
+const MAX_TRACE_BYTES: usize = 16 << 10;
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
+const MAX_DETAILED_FAILURES: usize = 5;
+
+/// What the harness itself made of an attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Passed,
+    Skipped,
+    /// Left out by the agent, because a rule said so.
+    SkippedByRule,
+    Deselected,
+    /// Failed under the suite's own xfail mark or decorator.
+    Xfailed,
+    /// Called `pytest.xfail()`.
+    XfailCalled,
+    Xpassed,
+    XpassedStrict,
+    /// See [`Observation::failures`] for how.
+    Failed,
+    NotRun,
+}
+
+/// The ways to fail, which a rule's `fails` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// An ordinary failure in the test's body.
+    Failure,
+    /// A failure outside the body: in a fixture, or during collection.
+    Error,
+    Crash,
+    Timeout,
+    Poison,
+}
+
+impl FailureKind {
+    /// Whether the test took its process down with it.
+    pub fn is_fatal(self) -> bool {
+        !matches!(self, Self::Failure | Self::Error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Collect,
+    Setup,
+    Call,
+    Teardown,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Collect => "collection",
+            Self::Setup => "setup",
+            Self::Call => "call",
+            Self::Teardown => "teardown",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub phase: Phase,
+    /// The exception with its message, or how the process ended.
+    pub message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub trace: String,
+}
+
+impl Failure {
+    /// A failure that a harness reported as an exception.
+    pub fn raised(phase: Phase, message: String, trace: String) -> Self {
+        let is_pytest_timeout = ["Failed: Timeout >", "Failed: Timeout (>"]
+            .iter()
+            .any(|start| message.starts_with(start));
+        let kind = match phase {
+            _ if is_pytest_timeout => FailureKind::Timeout,
+            Phase::Call => FailureKind::Failure,
+            _ => FailureKind::Error,
+        };
+        Self { kind, phase, message, trace }
+    }
+
+    pub fn fatal(kind: FailureKind, phase: Phase, message: String) -> Self {
+        Self { kind, phase, message, trace: String::new() }
+    }
+
+    pub fn timed_out(phase: Phase, limit: std::time::Duration) -> Self {
+        let message =
+            format!("timed out after {} in {}", humantime::format_duration(limit), phase.name());
+        Self::fatal(FailureKind::Timeout, phase, message)
+    }
+
+    pub fn sanitized(self, redactor: &Redactor) -> Self {
+        let message = redactor.text(&self.message, MAX_MESSAGE_BYTES);
+        Self { message, trace: redactor.text(&self.trace, MAX_TRACE_BYTES), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Observation {
+    pub outcome: Outcome,
+    /// Why it was skipped, expected to fail or not run.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// `file:line` of the skip, xfail or failure.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub location: String,
+    /// Several where subtests or a teardown failed too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// What a failing test printed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+}
+
+impl Observation {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, reason: reason.into(), ..Self::default() }
+    }
+
+    pub fn failed(failure: Failure) -> Self {
+        Self { outcome: Outcome::Failed, failures: vec![failure], ..Self::default() }
+    }
+
+    /// The strict XPASS that pytest or unittest dressed up as a failure with this message, if it is one.
+    pub fn unexpected_pass(message: &str) -> Option<Self> {
+        let of_unittest = || {
+            Some(message.trim_start_matches("Failed: "))
+                .filter(|rest| rest.starts_with("Unexpected success"))
+        };
+        let reason = message.strip_prefix("[XPASS(strict)]").or_else(of_unittest)?;
+        Some(Self::new(Outcome::XpassedStrict, reason.trim()))
+    }
+
+    pub fn add_failure(&mut self, failure: Failure) {
+        self.outcome = Outcome::Failed;
+        self.reason.clear();
+        self.failures.push(failure);
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        self.failures.iter().any(|failure| failure.kind.is_fatal())
+    }
+
+    /// Redacted, then bounded: the only form in which an observation is stored.
+    pub fn sanitized(mut self, redactor: &Redactor) -> Self {
+        // Every message stays, since a rule must excuse each of them.
+        let later = self.failures.iter_mut().skip(MAX_DETAILED_FAILURES);
+        later.filter(|failure| !failure.kind.is_fatal()).for_each(|failure| failure.trace.clear());
+        Self {
+            outcome: self.outcome,
+            reason: redactor.text(&self.reason, MAX_MESSAGE_BYTES),
+            location: redactor.text(&self.location, MAX_MESSAGE_BYTES),
+            failures: self
+                .failures
+                .into_iter()
+                .map(|failure| failure.sanitized(redactor))
+                .collect(),
+            output: redactor.text(&self.output, MAX_OUTPUT_BYTES),
+        }
+    }
+
+    /// Keeps what verdicts and causes need, and frees the rest.
+    pub(crate) fn drop_details(&mut self) {
+        self.output = String::new();
+        self.failures.iter_mut().for_each(|failure| failure.trace = String::new());
+    }
+}

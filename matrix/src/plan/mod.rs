@@ -1,0 +1,189 @@
+//! The rows and suites that a commit must have reports for.
+
+pub(crate) mod conventions;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::condition::Condition;
+use crate::facts::{Facts, Value};
+use crate::files::{FileError, read_text};
+use crate::text::suggestion;
+
+const VERSION: u32 = 1;
+
+/// A row's own keys. Nested ones are joined with dots.
+pub type Keys = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    version: u32,
+    pub tier: Option<String>,
+    pub rows: Vec<PlannedRow>,
+    /// The ids of rows that were left out on purpose. Their reports are shown and do not vote.
+    pub left_out: Vec<String>,
+}
+
+/// One configuration of the CI matrix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedRow {
+    pub id: String,
+    pub keys: Keys,
+    pub runs_on: Vec<String>,
+    /// Empty for every tier.
+    pub tiers: Vec<String>,
+    /// Each must report. Empty where any one suite will do.
+    pub suites: Vec<String>,
+    pub expect: Vec<Requirement>,
+    pub required: bool,
+    /// Whether a report from outside CI can fill the row.
+    pub outside_ci: bool,
+    /// Facts that stand in for a probe.
+    pub declared: Option<Facts>,
+    /// The matrix file that the row came from.
+    #[serde(skip)]
+    pub listed_in: Option<PathBuf>,
+}
+
+/// Something that a runner must be, to stand for its row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub condition: Condition,
+    /// The row's key and value that ask for it, unless it was written as a condition.
+    pub key: Option<(String, String)>,
+}
+
+impl Plan {
+    /// Plans the `rows` of `tier` for which `filter` is not known to be false.
+    pub fn new(
+        rows: &[PlannedRow],
+        suites: &[String],
+        tier: Option<&str>,
+        filter: Option<&Condition>,
+    ) -> Result<Self, String> {
+        let mut tiers: Vec<_> =
+            rows.iter().flat_map(|row| &row.tiers).map(String::as_str).collect();
+        tiers.sort_unstable();
+        tiers.dedup();
+        if let Some(tier) = tier.filter(|tier| !tiers.contains(tier)) {
+            // Rows without `tiers` are in every tier, so a new name is wrong only if it looks like a slip.
+            let is_slip = crate::text::closest(tier, tiers.iter().copied()).is_some();
+            if is_slip || !rows.is_empty() && !rows.iter().any(|row| row.is_in_tier(tier)) {
+                return Err(format!("no row is in the tier `{tier}`: {}", suggestion(tier, tiers)));
+            }
+        }
+        let (mut planned, left_out): (Vec<_>, Vec<_>) = rows.iter().cloned().partition(|row| {
+            tier.is_none_or(|tier| row.is_in_tier(tier))
+                && filter.is_none_or(|filter| filter.evaluate(&row.presumed_facts()) != Some(false))
+        });
+        for row in planned.iter_mut().filter(|row| row.suites.is_empty()) {
+            row.suites = suites.to_vec();
+        }
+        let left_out = left_out.into_iter().map(|row| row.id).collect();
+        Ok(Self { version: VERSION, tier: tier.map(str::to_owned), rows: planned, left_out })
+    }
+
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let text = read_text(path)?;
+        let invalid = |error| {
+            FileError::new(path, format!("not a plan that `gpumatrix plan -o` wrote: {error}"))
+        };
+        match serde_json::from_str::<Versioned>(&text).map_err(invalid)?.version {
+            VERSION => serde_json::from_str(&text).map_err(invalid),
+            version => Err(FileError::new(path, crate::files::newer_format("plan", version))),
+        }
+    }
+
+    pub fn row(&self, id: &str) -> Option<&PlannedRow> {
+        self.rows.iter().find(|row| row.id == id)
+    }
+}
+
+impl PlannedRow {
+    pub fn new(id: String, keys: Keys) -> Self {
+        Self {
+            id,
+            keys,
+            runs_on: Vec::new(),
+            tiers: Vec::new(),
+            suites: Vec::new(),
+            expect: Vec::new(),
+            required: true,
+            outside_ci: false,
+            declared: None,
+            listed_in: None,
+        }
+    }
+
+    pub fn is_in_tier(&self, tier: &str) -> bool {
+        self.tiers.is_empty() || self.tiers.iter().any(|name| name == tier)
+    }
+
+    /// The `row.KEY` facts.
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        facts.set("row.id", self.id.as_str());
+        for (key, value) in &self.keys {
+            facts.set(&format!("row.{key}"), value.as_str());
+        }
+        facts
+    }
+
+    /// What can be said before any probe: the row's keys, what it declares and what it expects.
+    pub fn presumed_facts(&self) -> Facts {
+        let mut facts = self.facts();
+        for requirement in &self.expect {
+            facts.known.extend(requirement.condition.implied_values());
+        }
+        facts.overlay(self.declared.as_ref().unwrap_or(&Facts::default()));
+        facts
+    }
+
+    /// Whether the row says that it has no GPU.
+    pub fn expects_no_gpu(&self) -> bool {
+        let mut facts = Facts::default();
+        facts.set("gpu.count", 1);
+        let fails_with_one =
+            self.expect.iter().any(|expect| expect.condition.evaluate(&facts) == Some(false));
+        facts.set("gpu.count", 0);
+        fails_with_one
+            && self.expect.iter().all(|expect| expect.condition.evaluate(&facts) != Some(false))
+    }
+}
+
+impl Requirement {
+    /// Why `facts` do not meet the requirement, if they do not. Unknown does not meet it.
+    pub fn unmet(&self, facts: &Facts) -> Option<String> {
+        if self.condition.holds(facts) {
+            return None;
+        }
+        let found = self.condition.facts().first().and_then(|fact| facts.get(fact));
+        Some(match (&self.key, found) {
+            (Some((key, wanted)), Some(found)) => {
+                let shouts =
+                    !wanted.chars().any(char::is_lowercase) && matches!(found, Value::Text(_));
+                let found =
+                    if shouts { found.to_string().to_uppercase() } else { found.to_string() };
+                format!("wanted {wanted}, found {found} ({key})")
+            }
+            (Some((key, wanted)), None) => {
+                format!("wanted {wanted} ({key}), but {}", self.condition.evidence(facts))
+            }
+            (None, _) => {
+                format!("wanted {}, found that {}", self.condition, self.condition.evidence(facts))
+            }
+        })
+    }
+}
+
+impl From<Condition> for Requirement {
+    fn from(condition: Condition) -> Self {
+        Self { condition, key: None }
+    }
+}

@@ -1,0 +1,51 @@
+//! What is wrong with a run, other than the verdict of a test.
+
+use serde::{Deserialize, Serialize};
+
+use crate::verdict::Status;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    /// The command failed or hung with no test to blame.
+    CommandFailed,
+    /// A planned row, suite or shard has no report.
+    Missing,
+    /// The runner is not what its row says, or cannot be shown to be.
+    Mismatch,
+    /// The runner has no working GPU, or lost it.
+    NoGpu,
+    Unreadable,
+    /// A report or session ends before its closing record.
+    CutOff,
+    Interrupted,
+    /// No session, no test, or none that ran.
+    NothingRan,
+    /// The shards do not add up to one collection.
+    Shards,
+    NoVotingRow,
+}
+
+impl ProblemKind {
+    pub fn status(self) -> Status {
+        if self == Self::CommandFailed { Status::Failed } else { Status::Incomplete }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suite: Option<String>,
+}
+
+impl Problem {
+    pub fn new(kind: ProblemKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), suite: None }
+    }
+
+    pub fn in_suite(self, suite: &str) -> Self {
+        Self { suite: Some(suite.to_owned()), ..self }
+    }
+}

@@ -1,0 +1,203 @@
+//! What the agent saw in one job: JSON Lines, one [`Record`] each, appended as things happen.
+//!
+//! A report that lacks its closing record was cut off, so no prefix of one is ever green.
+
+mod read;
+mod write;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use read::read;
+pub use write::ReportWriter;
+
+use crate::ending::Ending;
+use crate::facts::{Device, Facts};
+use crate::observation::Observation;
+use crate::plan::Requirement;
+use crate::problem::Problem;
+use crate::rule::Rule;
+
+pub const VERSION: u32 = 1;
+pub const EXTENSION: &str = "jsonl";
+
+/// Sessions are numbered from 0 in the order of their records, and so are a session's tests.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Report(Box<Header>),
+    Session(Box<SessionInfo>),
+    /// More tests of a session. One that never gets a result is `not_run`.
+    Tests {
+        session: u32,
+        ids: Vec<String>,
+        /// The numbers of the tests that carry each pytest marker.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        markers: BTreeMap<String, Vec<u32>>,
+    },
+    /// What a sharded session collected, and the part of it that this shard took.
+    Share {
+        session: u32,
+        whole: Digest,
+        own: Digest,
+    },
+    Start {
+        session: u32,
+        test: u32,
+    },
+    Result(Attempt),
+    Problem(Problem),
+    SessionEnd {
+        session: u32,
+    },
+    End(Closing),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub version: u32,
+    pub row: String,
+    pub suite: String,
+    pub shard: Option<Shard>,
+    pub attempt: u32,
+    pub source: Source,
+    pub origin: Origin,
+    pub command: Vec<String>,
+    pub machine: Facts,
+    pub devices: Vec<Device>,
+    pub expect: Vec<Requirement>,
+    /// The rules that the job ran under, for a merge that has no config of its own.
+    pub rules: Vec<Rule>,
+}
+
+/// Where a row's facts came from, from the most trusted to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Probed,
+    Declared,
+    /// JUnit alone: no probe and no exit code.
+    Unverified,
+}
+
+/// What was tested, when, and on whose behalf.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub outside_ci: bool,
+    pub commit: Option<String>,
+    /// The pull request's own commit, where `commit` is a test merge.
+    pub head: Option<String>,
+    pub branch: Option<String>,
+    pub pull_request: Option<u64>,
+    /// The Actions event, such as `push` or `schedule`.
+    pub event: Option<String>,
+    pub run_id: Option<u64>,
+    /// Seconds since 1970.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SessionInfo {
+    /// `pytest`, `gtest` or `junit`.
+    pub harness: String,
+    /// The working folder, from the repository's root.
+    pub folder: String,
+    pub arguments: Vec<String>,
+    /// What this session sees beyond the machine's facts.
+    pub python: Facts,
+    /// The name of the JUnit file that the session writes as well.
+    pub junit: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub session: u32,
+    pub test: u32,
+    pub ms: u32,
+    /// Whether this follows up the test's last attempt, rather than repeating the test afresh.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
+    pub seen: Observation,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Closing {
+    /// How a script ended, if it failed in a way that one of its sessions did too.
+    ///
+    /// That session's verdicts explain it only while they are not green: otherwise the script may
+    /// have stopped before a later session.
+    pub script_failure: Option<Ending>,
+}
+
+/// Part `index` of `count`, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl std::str::FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text
+            .split_once('/')
+            .and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+        match parsed {
+            Some((index, count @ ..=1000)) if (1..=count).contains(&index) => {
+                Ok(Self { index, count })
+            }
+            _ => Err("expected I/N with I from 1 to N and N at most 1000, such as 2/4".into()),
+        }
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> Self {
+        shard.to_string()
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// A count and hash of test ids. The digests of the parts add up to the digest of the whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Digest {
+    pub count: u64,
+    pub hash: u64,
+}
+
+impl Digest {
+    pub fn of<'a>(ids: impl IntoIterator<Item = &'a str>) -> Self {
+        ids.into_iter()
+            .map(|id| Self { count: 1, hash: xxhash_rust::xxh3::xxh3_64(id.as_bytes()) })
+            .sum()
+    }
+}
+
+impl std::iter::Sum for Digest {
+    fn sum<I: Iterator<Item = Self>>(digests: I) -> Self {
+        // 53 bits pass unchanged through tools that read every JSON number as a double.
+        const MASK: u64 = (1 << 53) - 1;
+        digests.fold(Self::default(), |sum, next| Self {
+            count: sum.count.saturating_add(next.count),
+            hash: sum.hash.wrapping_add(next.hash) & MASK,
+        })
+    }
+}

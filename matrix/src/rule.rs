@@ -1,0 +1,193 @@
+//! Rules, and what they expect of a test on a given machine.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::condition::{Condition, Expression};
+use crate::facts::Facts;
+use crate::observation::{Failure, FailureKind};
+use crate::pattern::PatternSet;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    /// `file:line` in the config.
+    pub source: String,
+    pub selector: Selector,
+    /// Where the effect applies. For `requires`, that is where the requirement is not met.
+    pub when: Condition,
+    pub effect: Effect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<String>,
+}
+
+/// Which tests a rule is about. Each list that is not empty must match.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selector {
+    pub tests: Vec<String>,
+    pub suites: Vec<String>,
+    pub markers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Skip,
+    Xfail {
+        fails: FailureFilter,
+        strict: bool,
+    },
+    /// Failures that pass the filter are tried again, up to `retries` times.
+    Flaky {
+        fails: FailureFilter,
+        retries: u32,
+    },
+    Timeout(Duration),
+    /// No other test may run at the same time.
+    Exclusive,
+}
+
+/// The failures that a rule names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailureFilter {
+    pub kinds: Vec<FailureKind>,
+    pub message: Option<Expression>,
+}
+
+impl FailureFilter {
+    pub fn accepts(&self, failure: &Failure) -> bool {
+        self.kinds.contains(&failure.kind)
+            && self.message.as_ref().is_none_or(|message| message.is_match(&failure.message))
+    }
+}
+
+impl Rule {
+    /// The reason as given, or else the condition.
+    pub fn explanation(&self) -> String {
+        self.reason.clone().unwrap_or_else(|| match (&self.effect, &self.when) {
+            (Effect::Skip, Condition::Not(requirement)) => format!("requires {requirement}"),
+            (Effect::Skip, Condition::Constant(_)) => "skipped by a rule".into(),
+            (Effect::Skip, when) => format!("skipped where {when}"),
+            (_, Condition::Constant(_)) => "expected to fail".into(),
+            (_, when) => format!("expected to fail where {when}"),
+        })
+    }
+
+    /// Whether the rule is in force in a session. Unknown facts put no rule in force.
+    pub fn is_in_force(&self, suite: &str, facts: &Facts) -> bool {
+        self.covers_suite(suite) && self.when.holds(facts)
+    }
+
+    pub fn covers_suite(&self, suite: &str) -> bool {
+        self.selector.suites.is_empty() || self.selector.suites.iter().any(|name| name == suite)
+    }
+
+    /// Whether a test is selected, as far as its markers go.
+    pub fn covers_markers(&self, has_marker: impl Fn(&str) -> bool) -> bool {
+        self.selector.markers.is_empty()
+            || self.selector.markers.iter().any(|marker| has_marker(marker))
+    }
+}
+
+/// Rules, ready to be matched against many tests.
+#[derive(Debug)]
+pub struct RuleSet {
+    rules: Vec<Rule>,
+    patterns: PatternSet,
+    /// The rule of each pattern.
+    owners: Vec<u32>,
+}
+
+impl RuleSet {
+    pub fn new(rules: Vec<Rule>) -> Self {
+        let (mut patterns, mut owners) = (Vec::new(), Vec::new());
+        for (rule, index) in rules.iter().zip(0..) {
+            match &rule.selector.tests[..] {
+                [] => patterns.push("*"),
+                tests => patterns.extend(tests.iter().map(String::as_str)),
+            }
+            owners.resize(patterns.len(), index);
+        }
+        Self { patterns: PatternSet::new(&patterns), owners, rules }
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The rules whose `tests` take in `id`, in the config's order.
+    pub fn naming(&self, id: &str) -> Vec<u32> {
+        let mut rules: Vec<_> =
+            self.patterns.matching(id).into_iter().map(|pattern| self.owners[pattern]).collect();
+        rules.dedup();
+        rules
+    }
+
+    /// What is expected of a test that the rules `naming` name, where those in `in_force` hold.
+    pub fn expectation(
+        &self,
+        naming: &[u32],
+        in_force: &[bool],
+        has_marker: impl Fn(&str) -> bool,
+    ) -> Expectation<'_> {
+        let rules = naming.iter().filter(|&&index| in_force[index as usize]);
+        let rules = rules.map(|&index| (index, &self.rules[index as usize]));
+        Expectation { rules: rules.filter(|(_, rule)| rule.covers_markers(&has_marker)).collect() }
+    }
+}
+
+/// The rules that apply to one test in one session, each with its index in the [`RuleSet`].
+#[derive(Clone, Debug, Default)]
+pub struct Expectation<'a> {
+    rules: Vec<(u32, &'a Rule)>,
+}
+
+impl<'a> Expectation<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    fn find(&self, wanted: impl Fn(&Effect) -> bool) -> Option<(u32, &'a Rule)> {
+        self.rules.iter().copied().find(|(_, rule)| wanted(&rule.effect))
+    }
+
+    pub fn skip(&self) -> Option<(u32, &'a Rule)> {
+        self.find(|effect| *effect == Effect::Skip)
+    }
+
+    /// The xfail that a pass contradicts: a strict one, if there is any.
+    pub fn xfail(&self) -> Option<(u32, &'a Rule)> {
+        self.find(|effect| matches!(effect, Effect::Xfail { strict: true, .. }))
+            .or_else(|| self.find(|effect| matches!(effect, Effect::Xfail { .. })))
+    }
+
+    /// The xfail that names this failure.
+    pub fn excuse(&self, failure: &Failure) -> Option<(u32, &'a Rule)> {
+        self.find(|effect| matches!(effect, Effect::Xfail { fails, .. } if fails.accepts(failure)))
+    }
+
+    /// How often a `flaky` rule lets a test with these failures be tried again.
+    pub fn retries(&self, failures: &[Failure]) -> u32 {
+        let allowed = self.rules.iter().filter_map(|(_, rule)| match &rule.effect {
+            Effect::Flaky { fails, retries } if failures.iter().all(|f| fails.accepts(f)) => {
+                Some(*retries)
+            }
+            _ => None,
+        });
+        allowed.max().unwrap_or(0)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.rules.iter().find_map(|(_, rule)| match rule.effect {
+            Effect::Timeout(timeout) => Some(timeout),
+            _ => None,
+        })
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.find(|effect| *effect == Effect::Exclusive).is_some()
+    }
+}

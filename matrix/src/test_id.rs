@@ -1,0 +1,68 @@
+//! The spellings of a test's id.
+//!
+//! | Source | Id |
+//! |---|---|
+//! | pytest, through the plugin | `tests/test_a.py::TestB::test_c[1.5]` |
+//! | JUnit | `tests.test_a.TestB::test_c[1.5]` |
+//! | the dotted form, on which the two join | `tests.test_a.TestB.test_c[1.5]` |
+
+/// Splits an id before its parameters, which may hold any character.
+pub fn split_parameters(id: &str) -> (&str, &str) {
+    id.split_at(id.find('[').unwrap_or(id.len()))
+}
+
+/// The Python file of a pytest node id.
+pub fn file(id: &str) -> Option<&str> {
+    let path = id.split("::").next()?;
+    path.strip_suffix(".py").map(|_| path)
+}
+
+/// The class or module that a test belongs to.
+pub fn group(id: &str) -> &str {
+    let (name, _) = split_parameters(id);
+    name.rsplit_once("::").or_else(|| name.rsplit_once('.')).map_or(name, |(group, _)| group)
+}
+
+pub fn dotted(id: &str) -> String {
+    let (name, parameters) = split_parameters(id);
+    let mut dotted = match file(name) {
+        Some(path) => path[..path.len() - ".py".len()].replace('/', ".") + &name[path.len()..],
+        None => name.to_owned(),
+    }
+    .replace("::", ".");
+    dotted.push_str(parameters);
+    dotted
+}
+
+/// The `classname` and `name` that pytest's JUnit gives a test.
+pub fn junit_parts(id: &str) -> (String, String) {
+    let (name, parameters) = split_parameters(id);
+    match name.rsplit_once("::") {
+        Some((class, name)) => (dotted(class), format!("{name}{parameters}")),
+        None => (String::new(), dotted(id)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_spellings_have_one_dotted_form() {
+        for (node, junit) in [
+            ("a/test_b.py::TestC::test_d", "a.test_b.TestC::test_d"),
+            ("a/v1.2/test_b.py::test_p[x::y/z.py]", "a.v1.2.test_b::test_p[x::y/z.py]"),
+            ("a/test_b.py", "a.test_b"),
+        ] {
+            assert_eq!(dotted(node), dotted(junit));
+            assert_eq!(junit_parts(node), junit_parts(junit));
+        }
+    }
+
+    #[test]
+    fn a_group_is_the_class_or_else_the_module() {
+        assert_eq!(group("a.py::TestB::test_c[x::y]"), "a.py::TestB");
+        assert_eq!(group("a.py::test_c"), "a.py");
+        assert_eq!(group("Sizes/Suite.Case/0"), "Sizes/Suite");
+    }
+}

@@ -1,0 +1,277 @@
+//! YAML and JSON that people write, as a tree that knows where each value stands and how it was
+//! spelled: an unquoted `3.10` stays `3.10`.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Location, Spanned};
+
+use crate::diagnostic::{InputError, Mistake};
+use crate::files::read_text;
+use crate::text::suggestion;
+
+const MAX_NODES: usize = 250_000;
+const MAX_DEPTH: usize = 32;
+
+/// A file's text, and the name by which errors refer to it.
+pub(crate) struct Document {
+    pub(crate) name: String,
+    pub(crate) text: String,
+}
+
+impl Document {
+    pub(crate) fn read(path: &Path) -> Result<Self, InputError> {
+        Ok(Self { name: path.display().to_string(), text: read_text(path)? })
+    }
+
+    pub(crate) fn locate(&self, mistake: Mistake) -> InputError {
+        mistake.within(&self.name, &self.text)
+    }
+
+    pub(crate) fn tree(&self) -> Result<Node, InputError> {
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            strict_booleans: true,
+            budget: serde_saphyr::budget! {
+                max_nodes: MAX_NODES,
+                max_events: 2 * MAX_NODES,
+                max_depth: MAX_DEPTH,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        match serde_saphyr::from_str_with_options::<Spanned<Parsed>>(&self.text, options) {
+            Ok(root) => Ok(self.node(root)),
+            Err(error) => {
+                let span = error.location().map_or(0..0, span_of);
+                let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                let message = message.split(" at line ").next().unwrap_or_default();
+                Err(self.locate(Mistake::new(span, message)))
+            }
+        }
+    }
+
+    fn node(&self, parsed: Spanned<Parsed>) -> Node {
+        let span = span_of(parsed.defined);
+        let shape = match parsed.value {
+            Parsed::Null => Shape::Null,
+            Parsed::Text(text) => Shape::Scalar(text),
+            Parsed::Bare => {
+                Shape::Scalar(self.text.get(span.clone()).unwrap_or_default().to_owned())
+            }
+            Parsed::List(items) => {
+                Shape::List(items.into_iter().map(|item| self.node(item)).collect())
+            }
+            Parsed::Map(entries) => Shape::Map(
+                entries
+                    .into_iter()
+                    .map(|(key, value)| (self.node(key), self.node(value)))
+                    .collect(),
+            ),
+        };
+        Node { span, line: parsed.defined.line() as u32, shape }
+    }
+}
+
+fn span_of(location: Location) -> Range<usize> {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    start..start + location.span().byte_len().unwrap_or(0) as usize
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) span: Range<usize>,
+    pub(crate) line: u32,
+    pub(crate) shape: Shape,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Shape {
+    Null,
+    Scalar(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+impl Node {
+    pub(crate) fn mistake(&self, message: impl Into<String>) -> Mistake {
+        Mistake::new(self.span.clone(), message)
+    }
+
+    fn expected(&self, wanted: &str) -> Mistake {
+        let found = match &self.shape {
+            Shape::Null => "nothing".to_owned(),
+            Shape::Scalar(text) => format!("`{}`", crate::text::one_line(text, 60)),
+            Shape::List(_) => "a list".to_owned(),
+            Shape::Map(_) => "a mapping".to_owned(),
+        };
+        self.mistake(format!("expected {wanted}, found {found}"))
+    }
+
+    pub(crate) fn text(&self) -> Result<&str, Mistake> {
+        match &self.shape {
+            Shape::Scalar(text) => Ok(text),
+            _ => Err(self.expected("a single value")),
+        }
+    }
+
+    pub(crate) fn flag(&self) -> Result<bool, Mistake> {
+        match self.text().map(str::to_ascii_lowercase).as_deref() {
+            Ok("true" | "yes" | "on") => Ok(true),
+            Ok("false" | "no" | "off") => Ok(false),
+            _ => Err(self.expected("true or false")),
+        }
+    }
+
+    pub(crate) fn number(&self) -> Result<u32, Mistake> {
+        self.text()
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| self.expected("a whole number"))
+    }
+
+    /// The items of a list. A lone value is a list of one, and nothing is an empty list.
+    pub(crate) fn items(&self) -> &[Node] {
+        match &self.shape {
+            Shape::Null => &[],
+            Shape::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub(crate) fn texts(&self) -> Result<Vec<String>, Mistake> {
+        self.items().iter().map(|item| item.text().map(str::to_owned)).collect()
+    }
+
+    pub(crate) fn entries(&self) -> Result<&[(Node, Node)], Mistake> {
+        match &self.shape {
+            Shape::Null => Ok(&[]),
+            Shape::Map(entries) => Ok(entries),
+            _ => Err(self.expected("a mapping")),
+        }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+        let entry = self.entries().ok()?.iter().find(|(name, _)| name.text() == Ok(key));
+        entry.map(|(_, value)| value)
+    }
+
+    /// A mapping that may have only the `allowed` keys, and `x-` keys to hang anchors on.
+    pub(crate) fn fields(&self, allowed: &[&str]) -> Result<Fields<'_>, Mistake> {
+        let mut fields = HashMap::new();
+        for (key, value) in self.entries()? {
+            let name = key.text()?;
+            if !allowed.contains(&name) && !name.starts_with("x-") {
+                let mistake = key.mistake(format!("unknown key `{name}`"));
+                return Err(mistake.help(suggestion(name, allowed.iter().copied())));
+            }
+            fields.insert(name, value);
+        }
+        Ok(Fields(fields))
+    }
+
+    /// One of `choices`, in any letter case.
+    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Mistake> {
+        let text = self.text()?;
+        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|&(_, choice)| choice).ok_or_else(|| {
+            self.mistake(format!("unknown value `{text}`"))
+                .help(suggestion(text, choices.iter().map(|&(name, _)| name)))
+        })
+    }
+
+    /// Moves a mistake in this scalar's value to where that part stands in `source`.
+    pub(crate) fn relocate(&self, mistake: Mistake, source: &str) -> Mistake {
+        let value = self.text().unwrap_or_default();
+        let written = source.get(self.span.clone()).unwrap_or_default();
+        let culprit = value.get(mistake.span.clone()).filter(|culprit| !culprit.is_empty());
+        // Folding and escapes make the written text differ from the value.
+        let offset = (written.find(value).map(|start| start + mistake.span.start))
+            .or_else(|| written.find(culprit?));
+        let span = offset.map_or(self.span.clone(), |offset| {
+            self.span.start + offset..self.span.start + offset + mistake.span.len()
+        });
+        Mistake { span, ..mistake }
+    }
+}
+
+/// A mapping whose keys have been checked.
+pub(crate) struct Fields<'a>(HashMap<&'a str, &'a Node>);
+
+impl<'a> Fields<'a> {
+    pub(crate) fn get(&self, key: &str) -> Option<&'a Node> {
+        self.0.get(key).copied()
+    }
+
+    /// What `read` makes of the value of `key`, if there is one.
+    pub(crate) fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a Node) -> Result<T, Mistake>,
+    ) -> Result<Option<T>, Mistake> {
+        self.get(key).map(read).transpose()
+    }
+}
+
+enum Parsed {
+    Null,
+    Text(String),
+    /// A number or boolean, whose spelling is taken from the source.
+    Bare,
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<Parsed>, Spanned<Parsed>)>),
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Parsed;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a value, list or mapping")
+    }
+
+    fn visit_unit<E>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Null)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Parsed, E> {
+        Ok(Parsed::Bare)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Parsed, E> {
+        Ok(Parsed::Bare)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Parsed, E> {
+        Ok(Parsed::Bare)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Parsed, E> {
+        Ok(Parsed::Bare)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Parsed, E> {
+        Ok(Parsed::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::Map)
+    }
+}

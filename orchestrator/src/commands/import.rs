@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use gpumatrix_agent::origin;
+use gpumatrix_agent::run::{JobArgs, own_matrix, summary};
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::files::read_start;
+use gpumatrix_matrix::junit;
+use gpumatrix_matrix::redact::Redactor;
+use gpumatrix_matrix::report::{self, Closing, Header, Record, ReportWriter, SessionInfo, Source};
+use gpumatrix_matrix::verdict::Status;
+
+#[derive(clap::Args)]
+#[command(mut_arg("row", |row| row.default_value(None).required(true)))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    #[arg(required = true, value_name = "JUNIT")]
+    files: Vec<PathBuf>,
+}
+
+pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Result<Status> {
+    let row = config.row(&job.row)?;
+    let declared = job.declared(&row)?;
+    files.iter().try_for_each(|file| read_start(file, 1).map(drop))?;
+    let source = if declared.is_some() { Source::Declared } else { Source::Unverified };
+    let mut machine = declared.unwrap_or_default();
+    machine.overlay(&row.facts());
+    let header = Header {
+        version: report::VERSION,
+        row: row.id,
+        suite: job.suite(config).to_owned(),
+        shard: None,
+        attempt: job.attempt,
+        source,
+        origin: origin::detect(".".as_ref()),
+        command: Vec::new(),
+        machine,
+        devices: Vec::new(),
+        expect: row.expect,
+        rules: config.rules.clone(),
+    };
+    let mut report = ReportWriter::create(&job.output, header, Redactor::from_environment())?;
+    for file in files {
+        junit::import(
+            file,
+            SessionInfo { harness: "junit".into(), folder: ".".into(), ..SessionInfo::default() },
+            &mut report,
+        );
+    }
+    report.write(Record::End(Closing::default()));
+    report.flush();
+    report.error().map_or(Ok(()), Err)?;
+    let matrix = own_matrix(report.path())?;
+    summary::print(&matrix, report.path(), false);
+    Ok(matrix.status())
+}

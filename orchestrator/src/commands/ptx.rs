@@ -1,0 +1,67 @@
+use std::path::{Path, PathBuf};
+
+use gpumatrix_agent::cli::block_on;
+use gpumatrix_agent::console::{print_text, say};
+use gpumatrix_agent::probe;
+use gpumatrix_matrix::facts::FactSheet;
+use gpumatrix_matrix::files::{FileError, read_opening};
+use gpumatrix_matrix::ptx::Header;
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::text::table;
+use miette::bail;
+
+/// The directives come first, after at most a licence's worth of comments.
+const OPENING_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Ask about the machine that this file describes, instead of loading the files here
+    #[arg(long, value_name = "FILE")]
+    facts: Option<PathBuf>,
+}
+
+pub(crate) fn execute(Args { files, facts }: &Args) -> miette::Result<Status> {
+    let declared = facts.as_deref().map(FactSheet::read).transpose()?;
+    let readable: Vec<_> = files
+        .iter()
+        .filter_map(|path| header(path).map(|header| (path, header)).map_err(say).ok())
+        .collect();
+    let answers = match declared {
+        Some(sheet) => readable
+            .iter()
+            .map(|(_, header)| {
+                header.loads_on(&sheet.facts).map(|loads| if loads { "yes" } else { "no" }.into())
+            })
+            .collect(),
+        None => block_on(async {
+            Ok(probe::load_ptx(readable.iter().map(|(path, _)| path.as_path())).await)
+        })?,
+    };
+    let mut lines =
+        vec![["file", "ISA", "target", "oldest driver", "loads here"].map(String::from).to_vec()];
+    for ((path, header), answer) in readable.iter().zip(answers) {
+        lines.push(vec![
+            path.display().to_string(),
+            header.isa.to_string(),
+            header.target.clone().unwrap_or_else(|| "none".into()),
+            header
+                .isa
+                .oldest_cuda()
+                .map_or_else(|| "unknown".into(), |cuda| format!("CUDA {cuda}")),
+            answer.unwrap_or_else(|reason| format!("unknown: {reason}")),
+        ]);
+    }
+    if !readable.is_empty() {
+        print_text(&table(&lines))?;
+    }
+    if readable.len() < files.len() {
+        bail!("{} of {} files could not be read as PTX", files.len() - readable.len(), files.len());
+    }
+    Ok(Status::Passed)
+}
+
+fn header(path: &Path) -> Result<Header, FileError> {
+    Header::parse(&read_opening(path, OPENING_BYTES)?).map_err(|cause| FileError::new(path, cause))
+}

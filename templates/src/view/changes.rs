@@ -1,0 +1,173 @@
+//! What is different from the baseline.
+
+use gpumatrix_matrix::changes::{ChangeKind, Changes, TestChange};
+use gpumatrix_matrix::matrix::Entry;
+use gpumatrix_matrix::text::{counted, with_commas};
+use gpumatrix_matrix::verdict::Verdict;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{Few, Place, Remark, Subject, Viewer, line, short_commit};
+
+#[derive(Serialize)]
+pub(crate) struct ChangeViews {
+    pub(crate) baseline: Option<String>,
+    /// Such as `26 tests added, of which 1 ran nowhere`.
+    pub(crate) title: String,
+    pub(crate) added: Few<AddedTests>,
+    /// Tests that passed or xfailed, and now skip or are gone.
+    pub(crate) lost: Few<Remark>,
+    pub(crate) fixed: Few<Remark>,
+    pub(crate) lost_sessions: Few<LostSession>,
+    pub(crate) rows_without_baseline: Few<String>,
+}
+
+/// New tests that fared alike.
+#[derive(Serialize)]
+pub(crate) struct AddedTests {
+    pub(crate) tests: Few<String>,
+    pub(crate) ran: Vec<RowsWith>,
+    pub(crate) not_elsewhere: Few<RowsWith>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct RowsWith {
+    /// The verdict.
+    pub(crate) prose: String,
+    pub(crate) reason: String,
+    pub(crate) rows: Few<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct LostSession {
+    pub(crate) session: String,
+    pub(crate) rows: Few<String>,
+}
+
+impl<'a> Viewer<'a> {
+    pub(super) fn changes(self) -> Option<ChangeViews> {
+        let changes = self.matrix.changes.as_ref()?;
+        let of_kinds = |kinds: &'static [ChangeKind]| {
+            self.remarks(
+                kinds
+                    .iter()
+                    .flat_map(|&kind| changes.of_kind(kind))
+                    .flat_map(|change| self.about_change(change)),
+            )
+        };
+        let mut sessions = IndexMap::<_, Vec<&str>>::new();
+        for (row, suite, session) in &changes.lost_sessions {
+            let described = format!(
+                "{suite}: {} {} in {}",
+                session.harness,
+                session.arguments.join(" "),
+                session.folder
+            );
+            sessions.entry(described).or_default().push(row);
+        }
+        let (title, added) = self.added(changes);
+        Some(ChangeViews {
+            baseline: changes.baseline.commit.as_deref().map(short_commit),
+            title,
+            added,
+            lost: of_kinds(&[
+                ChangeKind::NowSkipped,
+                ChangeKind::XfailNowSkipped,
+                ChangeKind::Gone,
+            ]),
+            fixed: of_kinds(&[ChangeKind::Fixed]),
+            lost_sessions: Few::of(sessions, self.limits.items, |(session, rows)| LostSession {
+                session: line(&session),
+                rows: self.names(rows),
+            }),
+            rows_without_baseline: self
+                .names(changes.rows_without_baseline.iter().map(String::as_str)),
+        })
+    }
+
+    /// A `pytest.xfail()` call cannot XPASS, so only the baseline shows that it no longer fires.
+    pub(super) fn xfail_calls_that_stopped(self) -> impl Iterator<Item = (Subject, Place<'a>)> {
+        let changes = self
+            .matrix
+            .changes
+            .iter()
+            .flat_map(|changes| changes.of_kind(ChangeKind::XfailNowPasses));
+        changes.flat_map(move |change| self.about_change(change))
+    }
+
+    fn results(self, change: &TestChange) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+        self.matrix
+            .find(&change.suite, &change.test)
+            .into_iter()
+            .flat_map(move |(suite, test)| self.matrix.across_rows(suite, test))
+    }
+
+    fn about_change(self, change: &'a TestChange) -> impl Iterator<Item = (Subject, Place<'a>)> {
+        change.rows.iter().map(move |row| {
+            let now = || {
+                self.results(change)
+                    .find(|entry| entry.row.id == *row)
+                    .map(|entry| self.about(entry).0)
+            };
+            let only =
+                |prose| Subject { prose, reason: String::new(), location: None, issue: None };
+            let subject = match (change.kind, change.was.clone()) {
+                (ChangeKind::XfailNowPasses, Some((reason, location))) => {
+                    Subject { reason, location, ..only("xfailed in the baseline") }
+                }
+                (ChangeKind::NowSkipped, _) => {
+                    Subject { prose: "passed, and now skips", ..now().unwrap_or(only("")) }
+                }
+                (ChangeKind::XfailNowSkipped, _) => {
+                    Subject { prose: "xfailed, and now skips", ..now().unwrap_or(only("")) }
+                }
+                (ChangeKind::Gone, _) => only("passed, and is gone"),
+                _ => only(""),
+            };
+            (subject, (&*change.suite, &*change.test, &**row))
+        })
+    }
+
+    fn added(self, changes: &'a Changes) -> (String, Few<AddedTests>) {
+        type Fate<'a> = Vec<((Verdict, String), Vec<&'a str>)>;
+        let mut alike = IndexMap::<Fate, Vec<&TestChange>>::new();
+        for change in changes.of_kind(ChangeKind::Added) {
+            let mut fate = IndexMap::<_, Vec<&str>>::new();
+            for entry in self.results(change) {
+                let verdict = entry.result.verdict();
+                let reason =
+                    if verdict.ran() { String::new() } else { self.matrix.reason(entry.result) };
+                fate.entry((verdict, reason)).or_default().push(&entry.row.id);
+            }
+            alike.entry(fate.into_iter().collect()).or_default().push(change);
+        }
+        let ran = |fate: &Fate| fate.iter().any(|((verdict, _), _)| verdict.ran());
+        alike.sort_by_cached_key(|fate, _| ran(fate));
+        let nowhere: usize =
+            alike.iter().filter(|(fate, _)| !ran(fate)).map(|(_, tests)| tests.len()).sum();
+        let nowhere = if nowhere == 0 {
+            String::new()
+        } else {
+            format!(", of which {} ran nowhere", with_commas(nowhere))
+        };
+        let title =
+            format!("{} added{nowhere}", counted(alike.values().map(Vec::len).sum(), "test"));
+        let added = Few::of(alike, self.limits.items, |(fate, tests)| {
+            let (ran, not): (Fate, Fate) =
+                fate.into_iter().partition(|((verdict, _), _)| verdict.ran());
+            let show = |((verdict, reason), rows): ((Verdict, String), Vec<&str>)| RowsWith {
+                prose: verdict.words(),
+                reason: line(&reason),
+                rows: self.names(rows),
+            };
+            AddedTests {
+                tests: Few::of(tests, self.limits.names, |change| {
+                    self.test_name(&change.suite, &change.test)
+                }),
+                ran: ran.into_iter().map(show).collect(),
+                not_elsewhere: Few::of(not, self.limits.names, show),
+            }
+        });
+        (title, added)
+    }
+}
