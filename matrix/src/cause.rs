@@ -66,6 +66,8 @@ fn opening(message: &str) -> String {
     let message = visible(message);
     let mut lines = message.lines().map(str::trim).filter(|line| !line.is_empty());
     match lines.next().unwrap_or_default() {
+        // GoogleTest puts its own word on a line before the test's.
+        "Failed" => ["Failed"].into_iter().chain(lines.next()).collect::<Vec<_>>().join(": "),
         first if first.ends_with(':') => format!("{first} {}", lines.next().unwrap_or_default()),
         first => first.to_owned(),
     }

@@ -42,6 +42,7 @@ class Process:
                 "max_failures": options.get("maxfail") or None,
                 "junit": options.get("xmlpath"),
                 "distributed": bool(options.get("numprocesses") or options.get("tx")),
+                "runs_all_on_each": options.get("dist") == "each",
                 "debugging": bool(options.get("usepdb") or options.get("trace")),
             }
         )

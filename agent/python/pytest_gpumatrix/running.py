@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import sys
 from collections.abc import Generator
@@ -20,7 +19,8 @@ class Running:
     def __init__(self, link: Link, collection: Collection, welcome: dict[str, Any], stacks: int) -> None:
         self.link, self.collection, self.welcome, self.stacks = link, collection, welcome, stacks
         self.context = ContextCheck()
-        self.poisoned = False
+        self.poisoned = self.has_strayed = False
+        self.expected_next: pytest.Item | None = None
         # The rest is about the test in flight. An xdist controller never has one.
         self.current: int | None = None
         self.body_passed = self.had_setback = False
@@ -46,12 +46,10 @@ class Running:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        if not self.poisoned and (not self.collection.must_ask or self.link.ask(may_run=self.collection.numbers.get(item))):
-            return None
-        # The test before this one kept the fixtures that the two share.
-        with contextlib.suppress(Exception):
-            item.session._setupstate.teardown_exact(nextitem)
-        return True
+        may_run = not self.poisoned and (not self.collection.must_ask or self.link.ask(may_run=self.current))
+        if may_run:
+            self.has_strayed, self.expected_next = self.expected_next not in (item, None), nextitem
+        return None if may_run else True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_note_item(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -74,7 +72,10 @@ class Running:
         return orders and orders.get(name)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self) -> None:
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self.has_strayed:
+            # The test before this one kept fixtures for one that then ran elsewhere, or not at all.
+            item.session._setupstate.teardown_exact(item)
         reason = "the CUDA context is unusable" if self.poisoned else self.order("skip")
         if reason:
             raise pytest.skip.Exception(reason, _use_item_location=True)

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpumatrix_matrix::config::Suite;
 use gpumatrix_matrix::facts::Facts;
@@ -68,6 +68,7 @@ pub(crate) struct Run<'a> {
     pub(crate) settings: Settings<'a>,
     pub(crate) rules: &'a RuleSet,
     pub(crate) report: RefCell<ReportWriter>,
+    pub(crate) since: Instant,
     pub(crate) progress: Progress,
     /// The session that is the whole command, and so can go on in a fresh process.
     pub(crate) resumable: OnceCell<Rc<Session<'a>>>,
@@ -86,6 +87,7 @@ impl<'a> Run<'a> {
             settings,
             rules,
             report: RefCell::new(report),
+            since: Instant::now(),
             resumable: OnceCell::new(),
             closing: Cell::default(),
             owed_junit: Cell::default(),

@@ -250,7 +250,12 @@ impl<'a> Job<'a> {
 
 /// A report's matrix by itself, judged by the rules that it ran under.
 pub fn own_matrix(report: &Path) -> miette::Result<Matrix> {
-    let options =
-        MergeOptions { plan: None, rules: None, default_suite: "", redactor: &Redactor::default() };
+    let options = MergeOptions {
+        is_one_job: true,
+        plan: None,
+        rules: None,
+        default_suite: "",
+        redactor: &Redactor::default(),
+    };
     Ok(merge(slice::from_ref(&report.to_owned()), &options)?)
 }

@@ -2,7 +2,7 @@
 //!
 //! Tests go out in groups, a class or else a module: last time's failures first, then the longest.
 //! A group that would be the long pole is split beforehand, and one that turns out to be is shared
-//! with a worker that has nothing left.
+//! with the next worker that is free.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashSet, VecDeque};
@@ -19,7 +19,7 @@ use super::context::Run;
 use super::session::{Session, Stage};
 
 /// Less than this is not worth setting up a class's fixtures a second time.
-const WORTH_SHARING: f64 = 1.5;
+const WORTH_SHARING: f64 = 1.0;
 /// How often a worker with nothing to do looks for a group that has become worth sharing.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
@@ -36,20 +36,42 @@ struct Group {
 /// A group that a worker is going through.
 struct Claim {
     group: Group,
-    since: Instant,
     started: u32,
+    /// When the first of its tests started.
+    since: Instant,
+    /// When the one that is running started, and how long it took last time.
+    current: (Instant, Option<f64>),
 }
 
 impl Claim {
-    /// How long the tests that have not started should take, going by the pace so far where nothing better is known.
-    fn seconds_left(&self) -> f64 {
-        let pace = self.since.elapsed().as_secs_f64() / f64::from(self.started.max(1));
-        self.group.jobs.iter().map(|&(_, seconds)| seconds.unwrap_or(pace)).sum()
+    fn new(group: Group) -> Self {
+        Self { group, started: 0, since: Instant::now(), current: (Instant::now(), None) }
     }
 
-    /// The first test that has not started is spoken for: the worker keeps its fixtures for it.
+    /// The seconds that the running test and each waiting one should still take.
+    ///
+    /// Where nothing better is known, that goes by the group's pace so far.
+    fn seconds_left(&self) -> impl Iterator<Item = f64> {
+        let pace = if self.started == 0 {
+            0.0
+        } else {
+            self.since.elapsed().as_secs_f64() / f64::from(self.started)
+        };
+        let (since, seconds) = self.current;
+        let running = seconds.map_or(pace / 2.0, |seconds| {
+            (seconds - since.elapsed().as_secs_f64()).max(seconds / 4.0)
+        });
+        std::iter::once(running)
+            .chain(self.group.jobs.iter().map(move |&(_, seconds)| seconds.unwrap_or(pace)))
+    }
+
+    /// A worker that has yet to start keeps its first test, for which it may be collecting a file.
+    fn kept(&self) -> usize {
+        usize::from(self.started == 0)
+    }
+
     fn can_be_shared(&self) -> bool {
-        self.group.jobs.len() > 1
+        self.group.jobs.len() > self.kept()
     }
 }
 
@@ -59,6 +81,10 @@ pub(crate) struct Schedule {
     claims: RefCell<IndexMap<usize, Claim>>,
     /// The time that all lanes would need, were the work spread perfectly.
     ideal: Cell<f64>,
+    /// Whether the groups' seconds are measured, rather than a count of their tests.
+    is_timed: Cell<bool>,
+    /// The seconds that finished tests took, and how many they are.
+    done: Cell<(f64, f64)>,
     is_open: SetOnce<()>,
 }
 
@@ -90,7 +116,7 @@ impl Schedule {
             |jobs: &[Job]| jobs.iter().map(|&(_, seconds)| seconds.unwrap_or(usual)).sum::<f64>();
         let ideal = groups.values().map(|jobs| length(jobs)).sum::<f64>() / lanes as f64;
         let pieces = groups.into_values().flat_map(|jobs| {
-            let is_long_pole = !known.is_empty() && length(&jobs) > ideal.max(WORTH_SHARING);
+            let is_long_pole = !known.is_empty() && length(&jobs) > ideal.max(2.0 * WORTH_SHARING);
             if is_long_pole { split(jobs, ideal / 2.0, usual) } else { vec![jobs] }
         });
         let groups = pieces.map(|jobs| Group {
@@ -105,6 +131,7 @@ impl Schedule {
         });
         self.queue.replace(groups.into());
         self.ideal.set(ideal);
+        self.is_timed.set(!known.is_empty());
         self.open();
         pending.len().clamp(1, lanes)
     }
@@ -112,6 +139,10 @@ impl Schedule {
     /// Lets the workers ask for tests, be there any or not.
     pub(crate) fn open(&self) {
         let _ = self.is_open.set(());
+    }
+
+    pub(crate) async fn opened(&self) {
+        self.is_open.wait().await;
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -138,21 +169,32 @@ impl Schedule {
         queue.remove(at_hand.unwrap_or(0))
     }
 
-    /// The latter half of the claim that has the most left to do, if that is worth it.
+    /// The latter half of the claim that has the most left to do, if all else would be done before it.
     fn share(&self) -> Option<Group> {
-        let mut claims = self.claims.borrow_mut();
-        let left = claims
+        let (mut claims, queue) = (self.claims.borrow_mut(), self.queue.borrow());
+        let left = |claim: &Claim| claim.seconds_left().sum::<f64>();
+        let (claimed, lanes) = (claims.values().map(left).sum::<f64>(), claims.len().max(1) as f64);
+        let pace = || {
+            let (seconds, tests) = self.done.get();
+            seconds / tests.max(1.0)
+        };
+        let queued = queue.iter().map(|group| group.seconds).sum::<f64>()
+            * if self.is_timed.get() { 1.0 } else { pace() };
+        let fair_share = if queue.is_empty() { 0.0 } else { (claimed + queued) / lanes };
+
+        let claim = claims
             .values_mut()
             .filter(|claim| claim.can_be_shared())
-            .map(|claim| (claim.seconds_left(), claim));
-        let (seconds, claim) = left
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|&(seconds, _)| seconds >= WORTH_SHARING)?;
-        let jobs = claim.group.jobs.split_off(claim.group.jobs.len() / 2);
-        Some(Group {
-            jobs,
+            .max_by(|a, b| left(a).total_cmp(&left(b)))?;
+        let each: Vec<_> = claim.seconds_left().collect();
+        let all: f64 = each.iter().sum();
+        let given = |cut: usize| each[cut + 1..].iter().sum::<f64>();
+        let cuts: Vec<_> = (claim.kept()..claim.group.jobs.len()).collect();
+        let cut = cuts[cuts.partition_point(|&cut| given(cut) > all * 0.6).min(cuts.len() - 1)];
+        (all > fair_share && given(cut).min(all - given(cut)) >= WORTH_SHARING).then(|| Group {
+            jobs: claim.group.jobs.split_off(cut),
             file: claim.group.file.clone(),
-            seconds: seconds / 2.0,
+            seconds: given(cut),
             failed_before: false,
         })
     }
@@ -181,11 +223,18 @@ pub(crate) struct Lane<'s> {
     /// The files that the lane's current process has collected.
     pub(crate) collected: RefCell<HashSet<Rc<Path>>>,
     taken: Cell<usize>,
+    running_since: Cell<Option<Instant>>,
 }
 
 impl<'s> Lane<'s> {
     pub(super) fn new(schedule: &'s Schedule, index: usize) -> Self {
-        Self { schedule, index, collected: RefCell::default(), taken: Cell::new(0) }
+        Self {
+            schedule,
+            index,
+            collected: RefCell::default(),
+            taken: Cell::new(0),
+            running_since: Cell::new(None),
+        }
     }
 
     pub(super) fn taken(&self) -> usize {
@@ -194,18 +243,17 @@ impl<'s> Lane<'s> {
 
     /// The test that the lane would take next. `None` when nothing is left for it.
     pub(crate) async fn peek(&self, run: &Run<'_>, session: &Session<'_>) -> Option<usize> {
-        self.schedule.is_open.wait().await;
+        self.schedule.opened().await;
+        self.note_finished();
         while session.goes_on(run) {
             if let Some(test) = self.upcoming() {
                 return Some(test);
             }
+            self.schedule.claims.borrow_mut().swap_remove(&self.index);
             let group =
-                self.schedule.pop(&self.collected.borrow()).or_else(|| self.schedule.share());
+                self.schedule.share().or_else(|| self.schedule.pop(&self.collected.borrow()));
             if let Some(group) = group {
-                self.schedule
-                    .claims
-                    .borrow_mut()
-                    .insert(self.index, Claim { group, since: Instant::now(), started: 0 });
+                self.schedule.claims.borrow_mut().insert(self.index, Claim::new(group));
             } else if self.schedule.claims.borrow().values().any(Claim::can_be_shared) {
                 tokio::time::sleep(LOOK_AGAIN).await;
             } else {
@@ -215,7 +263,15 @@ impl<'s> Lane<'s> {
         None
     }
 
-    /// The next test of the lane's own group.
+    fn note_finished(&self) {
+        if let Some(since) = self.running_since.take() {
+            self.schedule
+                .done
+                .update(|(seconds, tests)| (seconds + since.elapsed().as_secs_f64(), tests + 1.0));
+        }
+    }
+
+    /// The next test of the lane's own group, unless another worker takes it first.
     pub(crate) fn upcoming(&self) -> Option<usize> {
         Some(self.schedule.claims.borrow().get(&self.index)?.group.jobs.front()?.0)
     }
@@ -226,8 +282,10 @@ impl<'s> Lane<'s> {
         if claim.started == 0 {
             claim.since = Instant::now();
         }
-        let (test, _) = claim.group.jobs.pop_front()?;
+        let (test, seconds) = claim.group.jobs.pop_front()?;
         claim.started += 1;
+        claim.current = (Instant::now(), seconds);
+        self.running_since.set(Some(Instant::now()));
         self.taken.set(self.taken.get() + 1);
         Some(test)
     }

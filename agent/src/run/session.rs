@@ -209,7 +209,11 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn start(&self, run: &Run, test: usize) {
-        run.record(Record::Start { session: self.number, test: test as u32 });
+        run.record(Record::Start {
+            session: self.number,
+            test: test as u32,
+            at: run.since.elapsed().as_millis() as u64,
+        });
     }
 
     /// What the rules make of an observation, as it would be stored.

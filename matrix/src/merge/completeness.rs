@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::MergeOptions;
 use super::job::Job;
 use super::roster::Member;
 use crate::matrix::{Matrix, Row, TestResult};
 use crate::problem::{Problem, ProblemKind};
-use crate::redact::Redactor;
 use crate::report::Digest;
 use crate::text::{counted, some_of};
 use crate::verdict::{Status, Verdict};
 
-pub(super) fn check(matrix: &mut Matrix, roster: &[Member], redactor: &Redactor) {
+pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptions) {
     let tidy = |mut problems: Vec<Problem>| {
-        problems
-            .iter_mut()
-            .for_each(|problem| problem.message = redactor.text(&problem.message, 16 << 10));
+        problems.iter_mut().for_each(|problem| {
+            problem.message = options.redactor.text(&problem.message, 16 << 10)
+        });
         problems.sort();
         problems.dedup();
         problems
@@ -30,14 +30,19 @@ pub(super) fn check(matrix: &mut Matrix, roster: &[Member], redactor: &Redactor)
             let jobs: Vec<_> =
                 member.jobs.iter().filter(|job| job.header.suite == suite.name).collect();
             let results = column.cells.iter().filter_map(|&cell| matrix.result(cell));
-            let found = of_suite(
+            let mut found = of_suite(
                 &jobs,
                 &results,
                 problems.iter().any(|problem| problem.kind == ProblemKind::Mismatch),
             );
+            if !options.is_one_job {
+                found.extend(shards(&jobs));
+            }
             problems.extend(found.into_iter().map(|problem| problem.in_suite(&suite.name)));
         }
-        if problems.is_empty() {
+        let is_one_shard =
+            options.is_one_job && member.jobs.iter().any(|job| job.header.shard.is_some());
+        if problems.is_empty() && !is_one_shard {
             problems.extend(nothing_ran(matrix, row, member));
         }
         matrix.rows[row].problems = tidy(problems);
@@ -102,7 +107,6 @@ fn of_suite<'a>(
     {
         problems.push(Problem::new(ProblemKind::NothingRan, "no session was seen"));
     }
-    problems.extend(shards(&reports().copied().collect::<Vec<_>>()));
     let script_failure = reports().find_map(|job| job.closing?.script_failure);
     if let Some(ending) = script_failure
         && problems.is_empty()

@@ -160,7 +160,13 @@ impl Bench<'_> {
 fn result_of(chain: &[Attempt], job: &Job, expectation: &Expectation) -> TestResult {
     let attempts: Vec<_> =
         chain.iter().map(|attempt| &job.observations[attempt.observation as usize]).collect();
-    TestResult { judgement: judge(&attempts, expectation), attempts: distinct(attempts) }
+    let mut result =
+        TestResult { judgement: judge(&attempts, expectation), attempts: distinct(attempts) };
+    // The failure to show is one that no rule excuses.
+    for attempt in &mut result.attempts {
+        attempt.failures.sort_by_key(|failure| expectation.excuse(failure).is_some());
+    }
+    result
 }
 
 fn distinct<'a>(attempts: impl IntoIterator<Item = &'a Observation>) -> Vec<Observation> {

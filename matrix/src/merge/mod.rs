@@ -32,6 +32,8 @@ pub struct MergeOptions<'a> {
     /// The suite of bare JUnit files.
     pub default_suite: &'a str,
     pub redactor: &'a Redactor,
+    /// Whether a job is judging its own report, so that the other shards are not its concern.
+    pub is_one_job: bool,
 }
 
 /// Results of different code do not make one matrix.
@@ -76,6 +78,6 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, Differ
         problems,
         changes: None,
     };
-    completeness::check(&mut matrix, &roster, options.redactor);
+    completeness::check(&mut matrix, &roster, options);
     Ok(matrix)
 }

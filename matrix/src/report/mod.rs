@@ -43,9 +43,11 @@ pub enum Record {
         whole: Digest,
         own: Digest,
     },
+    /// `at` is the milliseconds since the report began.
     Start {
         session: u32,
         test: u32,
+        at: u64,
     },
     Result(Attempt),
     Problem(Problem),

@@ -62,6 +62,7 @@ pub(crate) fn merged(
 ) -> miette::Result<Matrix> {
     let options = MergeOptions {
         plan,
+        is_one_job: false,
         rules: config.path.as_ref().map(|_| &config.rules[..]),
         default_suite: config.default_suite(),
         redactor: &Redactor::from_environment(),

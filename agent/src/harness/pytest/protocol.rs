@@ -59,6 +59,8 @@ pub(super) struct Hello {
     pub(super) max_failures: Option<usize>,
     pub(super) junit: Option<PathBuf>,
     pub(super) distributed: bool,
+    /// xdist's `--dist each`.
+    pub(super) runs_all_on_each: bool,
     pub(super) debugging: bool,
 }
 
@@ -110,7 +112,7 @@ pub(super) struct Orders {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Step {
     Collect(PathBuf),
-    /// An item, and the one after it if that is settled.
+    /// An item, and the one after it if that is likely.
     Run(usize, Option<usize>),
 }
 

@@ -161,7 +161,7 @@ impl Conversation<'_, '_> {
             ..Failure::fatal(
                 FailureKind::Crash,
                 phase,
-                format!("the process died {how} in {}", phase.name()),
+                format!("the process died in {} {how}", phase.name()),
             )
         }
     }

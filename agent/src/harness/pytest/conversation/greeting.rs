@@ -58,6 +58,7 @@ pub(super) async fn greet<'c, 'a>(
         stacks: welcome.stacks,
         namer: Namer::new(&run.settings.root, &hello),
         is_worker: hello.worker_of.is_some(),
+        may_repeat: hello.runs_all_on_each,
         is_debugged: hello.debugging,
         junit: hello.junit.map(|junit| hello.folder.join(junit)),
         tests: Vec::new(),

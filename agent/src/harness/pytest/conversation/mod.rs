@@ -98,6 +98,7 @@ struct Conversation<'c, 'a> {
     namer: Namer,
     is_worker: bool,
     is_debugged: bool,
+    may_repeat: bool,
     /// The JUnit file that pytest is to write.
     junit: Option<PathBuf>,
     /// The session's number for each of the process's items, and the reverse.
@@ -158,6 +159,15 @@ impl Conversation<'_, '_> {
                 self.record_uncollected(&file, &name, &seen);
             }
             Message::Collected(listing) => {
+                // A worker's items mean nothing until the leader has listed the session's.
+                if let Some(lane) = self
+                    .launch
+                    .turn
+                    .lane
+                    .filter(|_| !self.launch.turn.leads && !listing.tests.is_empty())
+                {
+                    lane.schedule.opened().await;
+                }
                 let directions = self.collected(listing)?;
                 self.give_up_on_strays().await;
                 self.line.answer(directions).await;
@@ -328,8 +338,10 @@ impl Conversation<'_, '_> {
         } else {
             Box::new(gpu.read_owned().await)
         };
-        let may_run =
-            self.session.goes_on(self.run) && self.session.tests()[test].stage != Stage::Blamed;
+        // After a crash xdist hands out the culprit again, and any test whose end it had not heard of.
+        let stage = self.session.tests()[test].stage;
+        let may_run = self.session.goes_on(self.run)
+            && (stage == Stage::Pending || self.may_repeat && stage != Stage::Blamed);
         self.gpu = may_run.then_some(held);
         may_run
     }

@@ -1,0 +1,44 @@
+//! `run --junit`, for harnesses that the agent cannot follow.
+
+use crate::support::Project;
+
+fn project(cases: &str, ending: &str) -> Project {
+    let project = Project::new();
+    project.write("harness.py", format!("import os, time\nwith open('out/new.xml', 'w') as file: file.write('<testsuite>{cases}</testsuite>')\n{ending}"));
+    project.write("out/old.xml", r#"<testsuite><testcase name="stale"/></testsuite>"#);
+    project
+}
+
+const FAILING: &str =
+    r#"<testcase name="a"/><testcase name="b"><failure message="wrong"/></testcase>"#;
+
+#[test]
+fn only_files_that_this_run_wrote_are_imported() {
+    let project = project(FAILING, "os._exit(8)");
+    project.run("--junit 'out/*.xml' -- python harness.py").exits(1);
+    assert_eq!(project.results(), "a passed\nb failed wrong");
+    project.run("--junit 'out/*.xml' -- python -c pass").exits(4).says("from an earlier run");
+}
+
+#[test]
+fn a_failure_that_a_rule_excuses_explains_the_exit_code_and_a_pass_does_not() {
+    let excused = project(FAILING, "os._exit(8)");
+    excused
+        .write("gpumatrix.yml", "rules: [{tests: b, xfail: true}]")
+        .run("--junit out/new.xml -- python harness.py")
+        .exits(0);
+    project(r#"<testcase name="a"/>"#, "os._exit(8)")
+        .run("--junit out/new.xml -- python harness.py")
+        .exits(1)
+        .says("exit code 8");
+}
+
+#[test]
+fn a_command_that_hangs_is_ended_and_its_results_are_kept() {
+    let project = project(r#"<testcase name="a"/>"#, "time.sleep(600)");
+    project
+        .run("--timeout 3s --junit out/new.xml -- python harness.py")
+        .exits(1)
+        .says("did not finish in 3s");
+    assert_eq!(project.results(), "a passed");
+}

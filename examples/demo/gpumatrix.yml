@@ -1,0 +1,26 @@
+# Six machines that are only declared, so that the demo needs no GPU.
+rows:
+  - { id: h100, facts: facts/h100.json }
+  - { id: t4-pair, facts: facts/t4-pair.json }
+  - { id: titan-wddm, facts: facts/titan-wddm.json }
+  - { id: a100-tcc, facts: facts/a100-tcc.json }
+  - { id: gh200, facts: facts/gh200.json }
+  - { id: jetson, facts: facts/jetson.json }
+
+suites:
+  demo: { command: [python, -m, pytest, -q, tests] }
+
+rules:
+  - tests: "*::test_tensor_map"
+    requires: gpu.tma
+  - tests: "*::test_peer_copy"
+    requires: gpu.count >= 2 and gpu.p2p
+  - tests: "*::test_memory_pool"
+    requires: gpu.mempool
+  - marker: ipc
+    requires: gpu.ipc.memory
+  - tests: "*::test_grow_mapping"
+    xfail: os == "windows"
+    message: CUDA_ERROR_UNKNOWN
+    reason: growing a mapping fails on Windows
+    strict: false

@@ -1,0 +1,114 @@
+use std::path::Path;
+
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::facts::FactSheet;
+use miette::Diagnostic;
+
+fn parse(text: &str) -> Config {
+    Config::parse(text, Path::new("gpumatrix.yml")).unwrap()
+}
+
+fn ids(config: &Config) -> Vec<&str> {
+    config.rows.iter().map(|row| row.id.as_str()).collect()
+}
+
+#[test]
+fn mistakes_name_their_line_and_cause() {
+    for (text, expected) in [
+        ("rulez: []", "1: unknown key `rulez` | did you mean `rules`?"),
+        ("rules:\n- tests: a\n  xfial: wsl", "3: unknown key `xfial` | did you mean `xfail`?"),
+        ("rules:\n- tests: a", "2: this rule has no effect"),
+        ("rules:\n- skip: wsl", "2: this rule does not say which tests"),
+        ("rules:\n- {tests: [], skip: wsl}", "2: `tests` is empty"),
+        ("rules:\n- {tests: a, skip: wsl, message: x}", "2: `message` needs `xfail` or `flaky`"),
+        ("rules:\n- {tests: a, xfail: wsl, fails: [crahs]}", "did you mean `crash`?"),
+        (
+            "rules:\n- {tests: a, xfail: wsl, strict: maybe}",
+            "expected true or false, found `maybe`",
+        ),
+        ("rules:\n- {tests: a, timeout: soon}", "`soon` is not a duration"),
+        ("rules:\n- tests: a\n  skip:", "3: expected a single value, found nothing"),
+        ("rules:\n- tests: a\n  skip: >\n    wsl and\n    tgera", "5: unknown fact `tgera`"),
+        ("rules:\n- tests: a\n  skip: wsl\n  skip: tegra", "4: duplicate"),
+        (
+            "suites: {core: {}}\nrules: [{suite: cor, skip: true}]",
+            "unknown suite `cor` | did you mean `core`?",
+        ),
+        ("rows: [{GPU: t4}]\nrules: [{tests: a, skip: row.GUP}]", "did you mean `row.GPU`?"),
+        ("rules: [{tests: a, skip: custom.nothing}]", "unknown fact `custom.nothing`"),
+        (
+            "rows:\n- id: a\n  requried: false",
+            "3: unknown key `requried` | did you mean `required`?",
+        ),
+        ("rows:\n- id: a\n- id: a", "3: duplicate row `a`"),
+        ("rows: [{id: a/b}]", "`a/b` is not a usable name"),
+        ("rows: {axes: {a: [1]}, exclude: [{a: 2}]}", "matches no row"),
+        ("suites: {a: {command: make && pytest}}", "`&&` needs a shell"),
+    ] {
+        let error = Config::parse(text, Path::new("gpumatrix.yml")).unwrap_err();
+        let said =
+            format!("{error} | {}", error.help().map(|help| help.to_string()).unwrap_or_default());
+        assert!(said.contains(expected), "{said}");
+    }
+}
+
+#[test]
+fn values_stay_as_they_were_spelled_through_anchors_and_merges() {
+    let config = parse(
+        "x-base: &base {PY_VER: 3.10, N: 010, ON: no}\nrows:\n- {<<: *base, id: a, CUDA_VER: 13.10}",
+    );
+    let keys: Vec<_> =
+        config.rows[0].keys.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    assert_eq!(keys, ["CUDA_VER=13.10", "N=010", "ON=no", "PY_VER=3.10"]);
+    assert!(parse("# nothing yet\n").rules.is_empty());
+}
+
+#[test]
+fn axes_multiply_and_an_id_depends_on_its_row_alone() {
+    let config = parse(
+        "rows:\n  axes: {GPU: [l4, h100], PY_VER: [3.10, 3.14t]}\n  exclude: [{GPU: l4, PY_VER: 3.14t}]\n  \
+         include: [{GPU: t4, GPU_COUNT: 2, ENV: {MODE: a b}}]\n  runs_on: gpu-{GPU}\n  optional: row.PY_VER >= 3.14",
+    );
+    assert_eq!(ids(&config), ["l4-py3.10", "h100-py3.10", "h100-py3.14t", "t4-x2-a_b-5ce3b4"]);
+    assert_eq!(
+        config.rows.iter().map(|row| row.required).collect::<Vec<_>>(),
+        [true, true, false, true]
+    );
+    assert_eq!(config.rows[1].runs_on, ["gpu-h100"]);
+    assert_eq!(config.row(r#"{"PY_VER": "3.10", "GPU": "h100"}"#).unwrap(), config.rows[1]);
+    assert_eq!(ids(&parse("rows: {axes: {GPU: [l4], CUDA_VER: [13.0]}, id: [GPU]}")), ["l4"]);
+}
+
+#[test]
+fn files_read_the_same_however_they_were_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("facts.json"), bytes).unwrap();
+        FactSheet::read(&folder.path().join("facts.json"))
+            .map(|sheet| sheet.facts)
+            .map_err(|error| error.to_string())
+    };
+    let clean = read(
+        br#"{"facts": {"gpu.driver_model": "wddm", "driver.cuda": "13.10", "gpu.tma": false}}"#
+            .into(),
+    )
+    .unwrap();
+    let untidy = "\u{feff}{\r\n\t\"facts\": {\"gpu.driver_model\": \"WDDM\", \"driver.cuda\": 13.10, \"gpu.tma\": \"False\"}\r\n}\r\n";
+    assert_eq!(read(untidy.into()), Ok(clean.clone()));
+    assert_eq!(read(untidy.encode_utf16().flat_map(u16::to_le_bytes).collect()), Ok(clean));
+    assert!(read(br#"{"os": "linux"}"#.into()).unwrap_err().contains("unknown key `os`"));
+    assert!(
+        read(br#"{"facts": {"gpu.cc": "sm_90"}}"#.into()).unwrap_err().contains("is a version")
+    );
+    assert!(
+        read(b"{\"facts\": {\"gpu.name\": \"\xe9\"}}".into()).unwrap_err().contains("not UTF-8")
+    );
+}
+
+#[test]
+fn an_alias_bomb_is_refused() {
+    let levels = (1..10)
+        .map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
+    let bomb = format!("x-0: &a0 [x]\n{}", levels.collect::<String>());
+    assert!(Config::parse(&bomb, Path::new("gpumatrix.yml")).is_err());
+}
