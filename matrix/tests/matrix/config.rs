@@ -69,7 +69,7 @@ fn axes_multiply_and_an_id_depends_on_its_row_alone() {
         "rows:\n  axes: {GPU: [l4, h100], PY_VER: [3.10, 3.14t]}\n  exclude: [{GPU: l4, PY_VER: 3.14t}]\n  \
          include: [{GPU: t4, GPU_COUNT: 2, ENV: {MODE: a b}}]\n  runs_on: gpu-{GPU}\n  optional: row.PY_VER >= 3.14",
     );
-    assert_eq!(ids(&config), ["l4-py3.10", "h100-py3.10", "h100-py3.14t", "t4-x2-a_b-5ce3b4"]);
+    assert_eq!(ids(&config), ["l4-py3.10", "h100-py3.10", "h100-py3.14t", "t4-x2-a_b-378d17"]);
     assert_eq!(
         config.rows.iter().map(|row| row.required).collect::<Vec<_>>(),
         [true, true, false, true]

@@ -96,10 +96,9 @@ impl Viewer<'_> {
             }
             lines.pop();
         };
-        let lettered = classes.values().any(|rows| rows.len() > 1)
-            || classes.values().map(|rows| rows[0].len()).sum::<usize>() > 80;
+        let lettered = classes.values().flatten().map(|row| row.len() + 2).sum::<usize>() > 80;
         let columns = classes.values().zip('A'..).map(|(rows, letter)| GridColumn {
-            label: if lettered { letter.to_string() } else { line(rows[0]) },
+            label: if lettered { letter.to_string() } else { line(&rows.join(", ")) },
             rows: self.names(rows.iter().copied()),
         });
         let shown = lines.iter().enumerate().map(|(index, (_, tests))| GridLine {
