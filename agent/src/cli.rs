@@ -70,6 +70,9 @@ pub enum AgentCommand {
     Probe(ProbeArgs),
     /// Probe, run a test command under the rules, and write a report
     Run(Box<RunArgs>),
+    /// Be the far end of a sweep
+    #[command(hide = true)]
+    Serve,
 }
 
 #[derive(Args)]
@@ -83,10 +86,12 @@ pub struct ProbeArgs {
 }
 
 impl AgentCommand {
-    pub fn execute(self, config: &Config) -> miette::Result<Status> {
+    pub fn execute(self, config: &ConfigArgs) -> miette::Result<Status> {
         match self {
-            Self::Run(arguments) => block_on(run::run(&arguments, config)),
+            Self::Run(arguments) => block_on(run::run(&arguments, &config.load()?)),
+            Self::Serve => block_on(crate::serve::serve()),
             Self::Probe(ProbeArgs { json, python }) => {
+                let config = &config.load()?;
                 let sheet = block_on(async {
                     probe::survey(config, python.as_deref())
                         .await

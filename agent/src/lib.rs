@@ -8,3 +8,4 @@ pub mod origin;
 pub mod probe;
 pub mod process;
 pub mod run;
+pub mod serve;

@@ -16,5 +16,5 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    cli::main(|cli: Cli| cli.command.execute(&cli.config.load()?))
+    cli::main(|cli: Cli| cli.command.execute(&cli.config))
 }

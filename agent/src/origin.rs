@@ -20,8 +20,9 @@ pub fn event_payload() -> Value {
     text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
+/// Milliseconds since 1970.
 pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
 /// The folder from which test ids start: the git checkout that holds `folder`, or what stands in for one.
@@ -37,37 +38,54 @@ pub fn repository_root(folder: &Path, config: &Config) -> PathBuf {
     let configured = || {
         config.path.as_ref().map(|_| real(config.folder())).filter(|path| folder.starts_with(path))
     };
-    checkout.or_else(workspace).or_else(configured).unwrap_or_else(|| real(Path::new(".")))
+    // A sweep brings the source without its `.git`.
+    let brought =
+        variable("GPUMATRIX_ROOT").map(PathBuf::from).filter(|path| folder.starts_with(path));
+    brought
+        .or(checkout)
+        .or_else(workspace)
+        .or_else(configured)
+        .unwrap_or_else(|| real(Path::new(".")))
 }
 
 /// An absolute path without links, in the form that other programs print.
-pub(crate) fn real(path: &Path) -> PathBuf {
+pub fn real(path: &Path) -> PathBuf {
     dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// The origin of a job that tests the checkout at `folder`.
 pub fn detect(folder: &Path) -> Origin {
-    let pull_request = &event_payload()["pull_request"];
+    let payload = event_payload();
+    let pull_request = &payload["pull_request"];
     let text = |value: &Value| value.as_str().map(str::to_owned);
-    let (checked_out, local_branch) = git_head(folder).unzip();
+    let given = variable("GPUMATRIX_COMMIT");
+    let (checked_out, local_branch) = given.is_none().then(|| git_head(folder)).flatten().unzip();
     let branch = text(&pull_request["head"]["ref"])
         .or_else(|| variable("GITHUB_REF_NAME"))
         .or(local_branch.flatten());
-    // NVIDIA's copy-pr-bot tests a pull request by pushing it to a branch of this name.
-    let copied = || branch.as_ref()?.strip_prefix("pull-request/")?.parse().ok();
+    let copied = || copied_pull_request(branch.as_ref()?);
     let is_on = |name| {
         variable(name).is_some_and(|value| !["false", "0"].contains(&value.to_lowercase().as_str()))
     };
     Origin {
         outside_ci: !["CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD"].into_iter().any(is_on),
-        commit: variable("GPUMATRIX_COMMIT").or(checked_out).or_else(|| variable("GITHUB_SHA")),
+        commit: given.or(checked_out).or_else(|| variable("GITHUB_SHA")),
         head: text(&pull_request["head"]["sha"]),
-        pull_request: pull_request["number"].as_u64().or_else(copied),
+        pull_request: pull_request["number"]
+            .as_u64()
+            .or_else(copied)
+            .or_else(|| variable("GPUMATRIX_PR")?.parse().ok()),
+        default_branch: text(&payload["repository"]["default_branch"]),
         branch,
         event: variable("GITHUB_EVENT_NAME"),
         run_id: variable("GITHUB_RUN_ID").and_then(|id| id.parse().ok()),
         time: now(),
     }
+}
+
+/// NVIDIA's copy-pr-bot tests pull request N by pushing it to the branch `pull-request/N`.
+pub fn copied_pull_request(branch: &str) -> Option<u64> {
+    branch.trim_start_matches("refs/heads/").strip_prefix("pull-request/")?.parse().ok()
 }
 
 /// The commit that is checked out, and its branch unless it is detached.

@@ -16,8 +16,7 @@ use crate::verdict::Verdict;
 pub struct Changes {
     pub baseline: Origin,
     pub tests: Vec<TestChange>,
-    /// Row, suite and session: it ran in the baseline, and nothing like it ran now.
-    pub lost_sessions: Vec<(String, String, Invocation)>,
+    pub lost_sessions: Vec<LostSession>,
     pub rows_without_baseline: Vec<String>,
     pub drift: Vec<Drift>,
 }
@@ -28,8 +27,21 @@ pub struct TestChange {
     pub suite: String,
     pub test: String,
     pub rows: Vec<String>,
-    /// For an xfail: its reason and place in the baseline.
-    pub was: Option<(String, Option<String>)>,
+    pub was: Option<FormerXfail>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FormerXfail {
+    pub reason: String,
+    pub location: Option<String>,
+}
+
+/// It ran in the baseline, and nothing like it ran now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LostSession {
+    pub row: String,
+    pub suite: String,
+    pub session: Invocation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +52,7 @@ pub enum ChangeKind {
     KnownFailure,
     NewFailure,
     Fixed,
+    NowRuns,
     NowSkipped,
     Gone,
     /// A `pytest.xfail()` call that fired in the baseline, in a test that now passes.
@@ -65,7 +78,12 @@ impl Changes {
                 None => changes.rows_without_baseline.push(row.id.clone()),
             }
         }
-        let nothing = Suite { name: String::new(), tests: Vec::new(), columns: Vec::new() };
+        let nothing = Suite {
+            name: String::new(),
+            tests: Vec::new(),
+            markers: BTreeMap::new(),
+            columns: Vec::new(),
+        };
         for suite in &matrix.suites {
             let old = baseline.suites.iter().find(|old| old.name == suite.name).unwrap_or(&nothing);
             Comparison { baseline, matrix, old, suite }.add_tests(&mut changes.tests);
@@ -88,11 +106,16 @@ pub fn drift(row: &str, before: &Facts, after: &Facts) -> Vec<Drift> {
             .map(ToString::to_string)
             .or_else(|| facts.unknown.get(name).map(|_| "unknown".into()))
     };
+    // A package that is built from the commit has a new version every time.
+    let is_rebuilt = |name: &str| {
+        name.starts_with("package(")
+            && after.text(name).is_some_and(|version| version.contains("+g"))
+    };
     let names = after
         .known
         .keys()
         .chain(after.unknown.keys())
-        .filter(|name| !name.starts_with("gpu.attribute("));
+        .filter(|name| !name.starts_with("gpu.attribute(") && !is_rebuilt(name));
     let each = names.filter_map(|name| {
         let (before, after) = (shown(before, name)?, shown(after, name)?);
         (before != after).then(|| Drift { row: row.to_owned(), fact: name.clone(), before, after })
@@ -102,7 +125,7 @@ pub fn drift(row: &str, before: &Facts, after: &Facts) -> Vec<Drift> {
     drift
 }
 
-fn lost_sessions(baseline: &Matrix, matrix: &Matrix) -> Vec<(String, String, Invocation)> {
+fn lost_sessions(baseline: &Matrix, matrix: &Matrix) -> Vec<LostSession> {
     let mut lost = Vec::new();
     for (old_suite, old) in baseline
         .suites
@@ -133,11 +156,11 @@ fn lost_sessions(baseline: &Matrix, matrix: &Matrix) -> Vec<(String, String, Inv
                     .is_none()
             });
         }
-        lost.extend(
-            missing
-                .into_iter()
-                .map(|session| (row.clone(), old_suite.name.clone(), session.clone())),
-        );
+        lost.extend(missing.into_iter().map(|session| LostSession {
+            row: row.clone(),
+            suite: old_suite.name.clone(),
+            session: session.clone(),
+        }));
     }
     lost
 }
@@ -188,11 +211,9 @@ impl Comparison<'_> {
                         .cloned()
                         .unwrap_or_default(),
                     rows,
-                    was: xfail.map(|xfail| {
-                        (
-                            self.baseline.reason(xfail),
-                            self.baseline.location(xfail).map(str::to_owned),
-                        )
+                    was: xfail.map(|xfail| FormerXfail {
+                        reason: self.baseline.reason(xfail),
+                        location: self.baseline.location(xfail).map(str::to_owned),
                     }),
                 }
             }));
@@ -213,6 +234,7 @@ fn kind(before: Option<&TestResult>, now: Option<&TestResult>) -> Option<ChangeK
             Some(ChangeKind::NowSkipped)
         }
         (Some(Passed | Flaky | Xpassed), None) => Some(ChangeKind::Gone),
+        (Some(Skipped), Some(Passed | Xfailed)) => Some(ChangeKind::NowRuns),
         (Some(Xfailed), Some(Passed)) => Some(ChangeKind::XfailNowPasses),
         (Some(Xfailed), Some(Skipped)) => Some(ChangeKind::XfailNowSkipped),
         _ => None,

@@ -4,6 +4,7 @@
 //! files, asks [`verdict::judge`] what each observation means under the [`rule`]s of the
 //! [`config`], checks them against the [`plan`], and returns a [`matrix::Matrix`].
 
+pub mod audit;
 pub mod cause;
 pub mod changes;
 pub mod condition;
@@ -13,6 +14,7 @@ pub mod ending;
 pub mod facts;
 pub mod files;
 pub mod junit;
+pub mod lint;
 pub mod matrix;
 pub mod merge;
 pub mod observation;

@@ -63,8 +63,10 @@ fn words(pattern: &str) -> impl Iterator<Item = &str> {
 #[derive(Debug)]
 struct Pattern {
     written: String,
-    /// The pattern as it would be written for JUnit's ids. Empty if it is dotted already.
-    for_junit: Vec<String>,
+    /// The pattern as JUnit would spell it, if it names a test.
+    junit_test: Option<String>,
+    /// The same, if it names a folder, file or class.
+    junit_class: Option<String>,
 }
 
 impl Pattern {
@@ -72,30 +74,32 @@ impl Pattern {
         let (name, parameters) = split_parameters(pattern);
         let name = name.replace('\\', "/");
         let name = name.trim_start_matches("./").trim_end_matches('/');
-        let as_class = || test_id::dotted(name).replace('/', ".") + parameters;
-        let for_junit = match name.rsplit_once("::") {
-            Some((class, last)) => {
-                let as_test =
-                    format!("{}::{last}{parameters}", test_id::dotted(class).replace('/', "."));
-                // JUnit cannot tell a class from a module, and `*::test_a` must not take in test_a.py.
-                let may_be_class = last.starts_with(char::is_uppercase) || name.contains(".py::");
-                std::iter::once(as_test).chain(may_be_class.then(as_class)).collect()
-            }
-            None if name.contains('/') || test_id::file(name).is_some() => vec![as_class()],
-            None => Vec::new(),
+        let dotted = |name| test_id::dotted(name).replace('/', ".");
+        let may_be_class = match name.rsplit_once("::") {
+            // JUnit cannot tell a class from a module, and `*::test_a` must not take in test_a.py.
+            Some((_, last)) => last.starts_with(char::is_uppercase) || name.contains(".py::"),
+            None => name.contains('/') || test_id::file(name).is_some(),
         };
-        Self { written: format!("{name}{parameters}"), for_junit }
+        Self {
+            written: format!("{name}{parameters}"),
+            junit_test: name
+                .rsplit_once("::")
+                .map(|(class, last)| format!("{}::{last}{parameters}", dotted(class))),
+            junit_class: (may_be_class && parameters.is_empty()).then(|| dotted(name)),
+        }
     }
 
     fn matches(&self, id: &str, spellings: &impl std::ops::Deref<Target = [String; 2]>) -> bool {
-        if covers(&self.written, id) {
-            return true;
-        }
-        match test_id::file(id) {
-            None if self.for_junit.iter().any(|pattern| covers(pattern, id)) => true,
-            _ if self.written.contains('/') || !self.written.contains('.') => false,
-            _ => spellings.iter().any(|spelling| covers(&self.written, spelling)),
-        }
+        let as_junit = || {
+            let class = split_parameters(id).0.rsplit_once("::").map_or(id, |(class, _)| class);
+            [(&self.junit_test, id), (&self.junit_class, class)].iter().any(|(pattern, part)| {
+                pattern.as_ref().is_some_and(|pattern| covers(pattern, part))
+            })
+        };
+        let is_dotted = self.written.contains('.') && !self.written.contains('/');
+        covers(&self.written, id)
+            || test_id::file(id).is_none() && as_junit()
+            || is_dotted && spellings.iter().any(|spelling| covers(&self.written, spelling))
     }
 }
 
@@ -166,6 +170,7 @@ mod tests {
             "pkg/tests/test_me.py",
             "*::test_cop",
             "*::test_mem",
+            "*test_copy.py",
             "*::test_copy[f16-1",
             "*::test_cop[y]",
             "*::test_cop?",

@@ -15,6 +15,8 @@ pub enum ProblemKind {
     Mismatch,
     /// The runner has no working GPU, or lost it.
     NoGpu,
+    /// A sweep could not reach the machine, or lost it.
+    Infrastructure,
     Unreadable,
     /// A report or session ends before its closing record.
     CutOff,
@@ -43,6 +45,10 @@ pub struct Problem {
 impl Problem {
     pub fn new(kind: ProblemKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), suite: None }
+    }
+
+    pub(crate) fn no_voting_row() -> Self {
+        Self::new(ProblemKind::NoVotingRow, "no row votes, so nothing shows that the tests pass")
     }
 
     pub fn in_suite(self, suite: &str) -> Self {

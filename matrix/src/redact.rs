@@ -43,7 +43,7 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Values that only their label gives away.
 static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
-    let label = r"token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key|signature|sig";
+    let label = r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|signature|sig";
     let shapes = [
         format!(r#"(?<label>(?:{label})(?:\\?["']?[ \t]*[=:][ \t]*\\?["']|=|:[ \t]))[\w+/=.~!@#$%^*-]{{8,}}"#),
         r#"(?<scheme>bearer[ \t]+|authorization["']?:[ \t]*["']?(?:basic|token)[ \t]+)[\w+/=.~-]{12,}"#.into(),
@@ -74,8 +74,17 @@ impl Redactor {
         for (_, value) in variables.into_iter().filter(|(name, _)| names_a_secret(name)) {
             // Tracebacks indent and quote, so a secret of several lines never appears whole.
             for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
-                if !self.secrets.iter().any(|secret| secret == line) {
-                    self.secrets.push(line.to_owned());
+                // As it is, and as Python's repr and JSON escape it.
+                let escaped = line.replace('\\', r"\\");
+                for form in [
+                    line.to_owned(),
+                    escaped.replace('\'', r"\'"),
+                    escaped.replace('"', r#"\""#),
+                    escaped,
+                ] {
+                    if !self.secrets.contains(&form) {
+                        self.secrets.push(form);
+                    }
                 }
             }
         }
@@ -103,17 +112,65 @@ impl Redactor {
             return String::new();
         }
         let masked = self.name(text);
+        let masked = self.without_shortened_secrets(&masked);
         bounded(&LABELLED.replace_all(&masked, "${label}${scheme}${flag}***"), limit).into_owned()
+    }
+
+    /// pytest shortens a long value to `head...tail`.
+    fn without_shortened_secrets<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        const SHORTEST_PART: usize = 5;
+        const LONGEST_PART: usize = 128;
+        if self.secrets.is_empty() || !text.contains("...") {
+            return text.into();
+        }
+        let longest = |is_part: &dyn Fn(&str, usize) -> bool| {
+            let lengths = self.secrets.iter().filter_map(|secret| {
+                (SHORTEST_PART..secret.len().min(LONGEST_PART))
+                    .rfind(|&length| is_part(secret, length))
+            });
+            lengths.max().unwrap_or(0)
+        };
+        let last = text.matches("...").count();
+        let pieces = text.split("...").enumerate().map(|(index, piece)| {
+            if piece.len() < SHORTEST_PART {
+                return piece.to_owned();
+            }
+            let tail = longest(&|secret, length| {
+                index > 0
+                    && secret
+                        .get(secret.len() - length..)
+                        .is_some_and(|tail| piece.starts_with(tail))
+            });
+            let head = longest(&|secret, length| {
+                index < last
+                    && secret.get(..length).is_some_and(|head| piece[tail..].ends_with(head))
+            });
+            [
+                if tail > 0 { MASK } else { "" },
+                &piece[tail..piece.len() - head],
+                if head > 0 { MASK } else { "" },
+            ]
+            .concat()
+        });
+        pieces.collect::<Vec<_>>().join("...").into()
     }
 
     /// For a command line, where a value's label can be the argument before it.
     pub fn arguments(&self, arguments: &mut [String]) {
         let mut follows_label = false;
         for argument in arguments {
-            let is_label =
-                argument.starts_with("--") && names_a_secret(&argument.replace('-', "_"));
-            *argument = if follows_label { MASK.into() } else { self.text(argument, 4096) };
-            follows_label = is_label && !argument.contains('=');
+            let (name, value) = argument
+                .split_once('=')
+                .map_or((&**argument, None), |(name, value)| (name, Some(value)));
+            let is_label = (value.is_some() || name.starts_with("--"))
+                && !name.contains(' ')
+                && names_a_secret(&name.replace('-', "_"));
+            let is_value = std::mem::replace(&mut follows_label, is_label && value.is_none());
+            *argument = match value {
+                _ if is_value => MASK.into(),
+                Some(_) if is_label => format!("{name}={MASK}"),
+                _ => self.text(argument, 4096),
+            };
         }
     }
 }
@@ -150,6 +207,20 @@ mod tests {
         assert_eq!(redacted("{'password': 'correct-horse'}"), "{'password': '***'}");
         assert_eq!(redacted("Authorization: Bearer abcdef0123456789"), "Authorization: Bearer ***");
         assert_eq!(redacted("key is plain-looking"), "key is ***");
+    }
+
+    #[test]
+    fn masks_a_secret_that_is_escaped_shortened_or_an_argument() {
+        let mut redactor = Redactor::default();
+        redactor.learn([("A_PASSWORD".into(), r#"one\two"three-four-five"#.into())]);
+        assert_eq!(redactor.text(r#"'one\\two"three-four-five'"#, 99), "'***'");
+        assert_eq!(
+            redactor.text(r"'one\\tw...our-five' and so on...", 99),
+            "'***...***' and so on..."
+        );
+        let mut words = ["--passphrase=a&b", "--api-key", "c", "-k", "token"].map(String::from);
+        redactor.arguments(&mut words);
+        assert_eq!(words, ["--passphrase=***", "--api-key", "***", "-k", "token"]);
     }
 
     #[test]

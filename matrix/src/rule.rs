@@ -21,6 +21,9 @@ pub struct Rule {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issue: Option<String>,
+    /// As `YYYY-MM-DD`. The rule goes on applying after it, and the audit says that it is dead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
 }
 
 /// Which tests a rule is about. Each list that is not empty must match.
@@ -45,7 +48,9 @@ pub enum Effect {
         fails: FailureFilter,
         retries: u32,
     },
-    Timeout(Duration),
+    Timeout {
+        ms: u64,
+    },
     /// No other test may run at the same time.
     Exclusive,
 }
@@ -74,6 +79,20 @@ impl Rule {
             (_, Condition::Constant(_)) => "expected to fail".into(),
             (_, when) => format!("expected to fail where {when}"),
         })
+    }
+
+    /// The effect and its condition, as a config has them.
+    pub fn spelled(&self) -> String {
+        match (&self.effect, &self.when) {
+            (Effect::Skip, Condition::Not(requirement)) => format!("requires: {requirement}"),
+            (Effect::Skip, when) => format!("skip: {when}"),
+            (Effect::Xfail { .. }, when) => format!("xfail: {when}"),
+            (Effect::Flaky { .. }, when) => format!("flaky: {when}"),
+            (Effect::Exclusive, when) => format!("exclusive: {when}"),
+            (&Effect::Timeout { ms }, _) => {
+                format!("timeout: {}", humantime::format_duration(Duration::from_millis(ms)))
+            }
+        }
     }
 
     /// Whether the rule is in force in a session. Unknown facts put no rule in force.
@@ -135,7 +154,10 @@ impl RuleSet {
     ) -> Expectation<'_> {
         let rules = naming.iter().filter(|&&index| in_force[index as usize]);
         let rules = rules.map(|&index| (index, &self.rules[index as usize]));
-        Expectation { rules: rules.filter(|(_, rule)| rule.covers_markers(&has_marker)).collect() }
+        Expectation {
+            is_after_the_fact: false,
+            rules: rules.filter(|(_, rule)| rule.covers_markers(&has_marker)).collect(),
+        }
     }
 }
 
@@ -143,6 +165,8 @@ impl RuleSet {
 #[derive(Clone, Debug, Default)]
 pub struct Expectation<'a> {
     rules: Vec<(u32, &'a Rule)>,
+    /// For imported results: nothing could keep a test that is to be skipped from running.
+    pub is_after_the_fact: bool,
 }
 
 impl<'a> Expectation<'a> {
@@ -152,6 +176,11 @@ impl<'a> Expectation<'a> {
 
     fn find(&self, wanted: impl Fn(&Effect) -> bool) -> Option<(u32, &'a Rule)> {
         self.rules.iter().copied().find(|(_, rule)| wanted(&rule.effect))
+    }
+
+    /// Drops the skips that `is_lifted` picks.
+    pub fn lift(&mut self, is_lifted: impl Fn(&Rule) -> bool) {
+        self.rules.retain(|(_, rule)| rule.effect != Effect::Skip || !is_lifted(rule));
     }
 
     pub fn skip(&self) -> Option<(u32, &'a Rule)> {
@@ -182,7 +211,7 @@ impl<'a> Expectation<'a> {
 
     pub fn timeout(&self) -> Option<Duration> {
         self.rules.iter().find_map(|(_, rule)| match rule.effect {
-            Effect::Timeout(timeout) => Some(timeout),
+            Effect::Timeout { ms } => Some(Duration::from_millis(ms)),
             _ => None,
         })
     }

@@ -17,6 +17,12 @@ pub fn file(id: &str) -> Option<&str> {
     path.strip_suffix(".py").map(|_| path)
 }
 
+/// The `site-packages` that holds `path`, from which an installed file is named.
+pub fn installed_in(path: &std::path::Path) -> Option<&std::path::Path> {
+    path.ancestors()
+        .find(|above| above.ends_with("site-packages") || above.ends_with("dist-packages"))
+}
+
 /// The class or module that a test belongs to.
 pub fn group(id: &str) -> &str {
     let (name, _) = split_parameters(id);

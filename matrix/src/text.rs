@@ -24,8 +24,12 @@ pub fn visible(text: &str) -> Cow<'_, str> {
         LazyLock::new(|| Regex::new(r"(?:\x1b|#x1B)\[[0-9;?]*[A-Za-z]").expect("a valid regex"));
     let is_hidden = |c: char| match c {
         '\n' | '\t' => false,
-        '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
-        '\u{fffe}' | '\u{ffff}' => true,
+        '\u{200e}'
+        | '\u{200f}'
+        | '\u{2028}'..='\u{202e}'
+        | '\u{2066}'..='\u{2069}'
+        | '\u{fffe}'
+        | '\u{ffff}' => true,
         _ => c.is_control(),
     };
     if !text.contains(is_hidden) && !text.contains("#x1B") {
@@ -68,10 +72,10 @@ pub fn with_commas(count: usize) -> String {
 
 /// `a, b and 3 more`, naming at most `limit`.
 pub fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
-    let named: Vec<_> = names.iter().take(limit).map(AsRef::as_ref).collect();
-    match names.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {} more", named.join(", "), with_commas(more)),
+    let shown: Vec<_> = names.iter().take(limit).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {} more", shown.join(", "), with_commas(more)),
     }
 }
 

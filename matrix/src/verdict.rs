@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::observation::{FailureKind, Observation, Outcome};
+use crate::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 use crate::rule::{Effect, Expectation};
 
 /// In order of severity: where a test has several verdicts, the greatest stands.
@@ -152,17 +152,30 @@ pub fn judge(attempts: &[&Observation], expectation: &Expectation) -> Judgement 
     };
     let recovered = any_failed
         && last.outcome == Outcome::Passed
-        && expectation.skip().is_none()
         && !earlier.iter().any(|attempt| attempt.is_fatal());
-    if recovered { Judgement::plain(Verdict::Flaky) } else { worst }
+    if recovered && worst.verdict != Verdict::Skipped {
+        Judgement::plain(Verdict::Flaky).max(judge_one(last, expectation))
+    } else {
+        worst
+    }
 }
 
 fn judge_one(observation: &Observation, expectation: &Expectation) -> Judgement {
     let by_rule = |verdict, rule| Judgement { verdict, strict: false, rule: Some(rule) };
-    match (observation.outcome, expectation.skip()) {
+    // An imported result may come from a test that the agent would not have started, and a module that
+    // is to be skipped need not import. Anything else that failed did so in spite of the skip.
+    let is_moot = |failure: &Failure| {
+        !failure.kind.is_fatal()
+            && (expectation.is_after_the_fact || failure.phase == Phase::Collect)
+    };
+    let is_covered = match observation.outcome {
+        Outcome::Skipped | Outcome::SkippedByRule => true,
+        Outcome::Failed => observation.failures.iter().all(is_moot),
+        _ => expectation.is_after_the_fact,
+    };
+    match (observation.outcome, expectation.skip().filter(|_| is_covered)) {
         (Outcome::NotRun, _) => Judgement::plain(Verdict::NotRun),
         (Outcome::Deselected, _) => Judgement::plain(Verdict::Deselected),
-        // An imported result may come from a test that the agent would not have started.
         (_, Some((rule, _))) => by_rule(Verdict::Skipped, rule),
         (Outcome::Skipped | Outcome::SkippedByRule, _) => Judgement::plain(Verdict::Skipped),
         (Outcome::Xfailed | Outcome::XfailCalled, _) => Judgement::plain(Verdict::Xfailed),

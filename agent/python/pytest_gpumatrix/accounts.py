@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from traceback import format_exception_only
+from traceback import format_exception_only, walk_tb
 from typing import Any
 
 import pytest
 
 # The agent keeps far less of either end, and cuts only after it has redacted.
 KEPT_AT_EACH_END = 1 << 19
+# pytest runs these as part of a test's body, but they are its fixtures.
+UNITTEST_PHASES = {"_callSetUp": "setup", "_callTearDown": "teardown", "_callCleanup": "teardown"}
 
 
 def clipped(text: str) -> str:
@@ -39,6 +41,8 @@ def account(report: Any, error: BaseException | None = None, item: pytest.Item |
     elif report.skipped and isinstance(report.longrepr, tuple):
         place, told["message"] = report.longrepr[:2], report.longrepr[2]
     elif error is not None:
+        for frame, _ in walk_tb(error.__traceback__):
+            told["phase"] = UNITTEST_PHASES.get(frame.f_code.co_name, told["phase"])
         # Indented parts quote the source of a syntax error.
         parts = format_exception_only(type(error), error)
         told["message"] = clipped("".join(part for part in parts if not part.startswith(" ")))
@@ -50,6 +54,15 @@ def account(report: Any, error: BaseException | None = None, item: pytest.Item |
         path, line, _ = item.reportinfo()
         place = str(path), (line or 0) + 1
     return {**told, "place": place and (str(place[0]), place[1])}
+
+
+def is_in_force(mark: pytest.Mark) -> bool:
+    """A condition that is a string, or has no truth value, counts as true."""
+    conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
+    try:
+        return mark.name == "skip" or not conditions or any(conditions)
+    except Exception:
+        return True
 
 
 def inner_name(node: Any) -> str:

@@ -5,6 +5,10 @@ import os
 import sys
 import sysconfig
 
+# Bound now, since a test may mock the json module.
+to_json = json.JSONEncoder(ensure_ascii=False).encode
+from_json = json.JSONDecoder().decode
+
 
 def describe() -> "dict[str, object]":
     return {
@@ -17,7 +21,7 @@ def describe() -> "dict[str, object]":
 
 def encode(message: object) -> bytes:
     """One line of JSON. Text that is not valid Unicode is replaced, not refused."""
-    return (json.dumps(message, ensure_ascii=False) + "\n").encode(errors="replace")
+    return (to_json(message) + "\n").encode(errors="replace")
 
 
 if __name__ == "__main__":

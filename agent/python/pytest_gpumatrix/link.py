@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import sys
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .interpreter import encode
+from .interpreter import encode, from_json
 
 
 class Link:
@@ -56,7 +55,7 @@ class Link:
                     answer += received
                     continue
             self.give_up()
-        return json.loads(answer or "null")
+        return from_json(answer.decode() or "null")
 
     def give_up(self) -> None:
         self.descriptor = None

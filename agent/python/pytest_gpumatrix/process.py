@@ -56,6 +56,10 @@ class Process:
         self.catch_crashes()
         if sys.platform != "win32":
             faulthandler.register(self.welcome["dump_signal"], self.stacks)
+        if self.welcome["challenge"]:
+            from .challenge import Challenge
+
+            config.pluginmanager.register(Challenge(self.link), "gpumatrix-challenge")
         collection = Collection(config, self.link, self.welcome)
         config.pluginmanager.register(collection, "gpumatrix-collection")
         config.pluginmanager.register(Running(self.link, collection, self.welcome, self.stacks), "gpumatrix-running")

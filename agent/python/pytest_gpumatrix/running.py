@@ -30,19 +30,25 @@ class Running:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if not self.welcome["fed"] or (session.testsfailed and not session.config.option.continue_on_collection_errors):
             return None
-        # While the leader collects, one file brings in the libraries that all of them import.
-        for path in list(self.collection.deferred)[:1]:
-            self.collection.collect_deferred(session, path)
         # As the next item, this keeps the session's fixtures and no others.
         anything = pytest.Function.from_parent(session, name="next", callobj=lambda: None)
         while not (self.poisoned or session.shouldstop or session.shouldfail) and (step := self.link.ask(next=None)):
             if "collect" in step:
-                self.collection.collect_deferred(session, step["collect"])
+                self.collection.collect_late(session, step["collect"])
             else:
                 number, following = step["run"]
                 nextitem = anything if following is None else self.collection.items[following]
                 session.config.hook.pytest_runtest_protocol(item=self.collection.items[number], nextitem=nextitem)
+        ending = pytest.CallInfo.from_call(lambda: session._setupstate.teardown_exact(None), "teardown")
+        if ending.excinfo and not self.poisoned:
+            self.link.send(stray_error=str(ending.excinfo.getrepr(style="short")))
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # If a retry may yet clear them, failures must not hide what else would have made the status 1.
+        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and self.link.ask(will_retry=None):
+            session.exitstatus = pytest.ExitCode.OK
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -102,7 +108,10 @@ class Running:
             if poison:
                 self.poisoned = True
                 report.outcome, report.longrepr = "failed", poison
-                report.gpumatrix = {**getattr(report, "gpumatrix", {"phase": "teardown", "outcome": "passed"}), "shown": "failed"}
+                report.gpumatrix = {
+                    **getattr(report, "gpumatrix", {"phase": "teardown", "outcome": "passed"}),
+                    "shown": "failed",
+                }
                 vars(report).pop("wasxfail", None)
 
     @pytest.hookimpl(tryfirst=True)
@@ -126,6 +135,8 @@ class Running:
 
     def pytest_runtest_logfinish(self) -> None:
         if self.current is not None:
-            self.link.write(b'{"finish":[%d,%s]}\n' % (self.seconds * 1000 + 0.5, b"true" if self.body_passed else b"false"))
+            self.link.write(
+                b'{"finish":[%d,%s]}\n' % (self.seconds * 1000 + 0.5, b"true" if self.body_passed else b"false")
+            )
             if sys.platform == "win32":
                 faulthandler.cancel_dump_traceback_later()

@@ -1,6 +1,5 @@
 //! GoogleTest binaries: list the tests, run them by filter, and follow the console.
 
-use std::cell::Cell;
 use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
@@ -11,7 +10,7 @@ use gpumatrix_matrix::config::Suite;
 use gpumatrix_matrix::ending::Ending;
 use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 use gpumatrix_matrix::problem::ProblemKind;
-use gpumatrix_matrix::report::SessionInfo;
+use gpumatrix_matrix::report::{Closing, SessionInfo};
 use gpumatrix_matrix::text::bounded;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
@@ -24,6 +23,7 @@ use crate::run::session::{Listed, Session};
 
 /// A test's output beyond this is dropped from the middle as it comes.
 const MOST_OUTPUT: usize = 1 << 20;
+const FAILURE_SIGNS: [&str; 2] = [": Failure", ": error: "];
 
 /// Whether the command, or a program that a launcher is given, was built with GoogleTest.
 pub(super) fn recognises(suite: &Suite) -> bool {
@@ -41,11 +41,7 @@ pub(super) fn recognises(suite: &Suite) -> bool {
     })
 }
 
-#[derive(Default)]
-pub(crate) struct Gtest {
-    /// The lanes that do not lead wait for the list.
-    is_listed: tokio::sync::SetOnce<()>,
-}
+pub(crate) struct Gtest;
 
 impl Harness for Gtest {
     async fn launch(&self, run: &Run<'_>, turn: Turn<'_>) {
@@ -54,9 +50,9 @@ impl Harness for Gtest {
             if let Some((lane, session)) = turn.lane.zip(run.resumable.get()) {
                 lane.schedule.fill(run, session, false);
             }
-            let _ = self.is_listed.set(());
+        } else if let Some(lane) = turn.lane {
+            lane.schedule.opened().await;
         }
-        self.is_listed.wait().await;
         let Some(session) = run.resumable.get().filter(|session| session.goes_on(run)) else {
             return;
         };
@@ -75,7 +71,7 @@ impl Harness for Gtest {
 
 fn command(run: &Run, turn: Option<Turn>) -> Command {
     let mut command = run.command(turn.and_then(|turn| turn.lane).map(|lane| lane.index));
-    // These would hide the lines that say which test runs, or change which tests do.
+    // Colours and brevity would hide the lines that say which test runs.
     command.args(["--gtest_color=no"]).env_remove("GTEST_BRIEF").stdout(Stdio::piped());
     command
 }
@@ -157,12 +153,7 @@ struct Flight {
 }
 
 async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, batch: &[usize]) {
-    // A filter of thousands of names is too long for a command line.
-    let filter =
-        batch.iter().map(|&test| session.tests()[test].id.clone()).collect::<Vec<_>>().join(":");
-    let flags = tempfile::NamedTempFile::new().and_then(|mut file| {
-        write!(file, "--gtest_filter={filter}\n--gtest_brief=0").map(|()| file.into_temp_path())
-    });
+    let flags = flag_file(session, batch);
     let Ok(flags) =
         flags.map_err(|error| run.command_failed(format!("the filter cannot be written: {error}")))
     else {
@@ -174,7 +165,7 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
     let mut console = BufReader::new(tree.stdout());
 
     let (mut flight, mut output, mut line) = (None::<Flight>, String::new(), Vec::new());
-    let any_failed = Cell::new(false);
+    let (mut any_failed, mut failed_outside) = (false, false);
     let follow = async {
         let mut idle_since = Instant::now();
         loop {
@@ -197,7 +188,7 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
                 .and_then(|flight| result(&line, &session.tests()[flight.test].id, &output));
             if let Some(Flight { test, since }) = flight.take_if(|_| ended.is_some()) {
                 let seen = ended.unwrap_or_default();
-                any_failed.set(any_failed.get() || seen.outcome == Outcome::Failed);
+                any_failed |= seen.outcome == Outcome::Failed;
                 session.finish(run, test, since.elapsed(), false, seen).await;
                 (idle_since, output) = (Instant::now(), String::new());
             } else if let Some(test) = line
@@ -208,6 +199,8 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
                 session.start(run, test);
                 (flight, output) = (Some(Flight { test, since: Instant::now() }), String::new());
             } else {
+                failed_outside |=
+                    flight.is_none() && FAILURE_SIGNS.iter().any(|sign| line.contains(sign));
                 output.push_str(&line);
                 if output.len() > 2 * MOST_OUTPUT {
                     output = bounded(&output, MOST_OUTPUT).into_owned();
@@ -229,6 +222,11 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
     let ending = if hung { None } else { timeout(run.patience(), run.wait(&mut tree)).await.ok() };
     tree.finish().await;
 
+    run.closing.update(|closing| Closing { command: ending, ..closing });
+    if flight.is_some() || turn.lane.is_some() || !turn.leads {
+        // Each process overwrites the file that the command asks for.
+        run.owed_junit.set(asked_junit(run));
+    }
     if let Some(Flight { test, since }) = flight {
         let failure = match ending {
             Some(ending) => Failure::fatal(
@@ -248,9 +246,7 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
             )
             .await;
     } else if ending != Some(Ending::SUCCESS)
-        && !(ending == Some(Ending::Code(1))
-            && any_failed.get()
-            && !output.contains("SetUpTestSuite or"))
+        && (failed_outside || !any_failed || ending != Some(Ending::Code(1)))
     {
         let what = ending.map_or("hung".to_owned(), |ending| format!("ended with {ending}"));
         run.command_failed(format!("the test program {what} outside any test"));
@@ -258,6 +254,20 @@ async fn run_batch<'a>(run: &Run<'a>, session: &Session<'a>, turn: Turn<'_>, bat
             run.progress.suspend(|| say_plain(bounded(&output, 4000)));
         }
     }
+}
+
+/// A filter of thousands of names is too long for a command line.
+fn flag_file(session: &Session, batch: &[usize]) -> std::io::Result<tempfile::TempPath> {
+    let names: Vec<_> = batch.iter().map(|&test| session.tests()[test].id.clone()).collect();
+    let mut file = tempfile::NamedTempFile::new()?;
+    write!(file, "--gtest_filter={}\n--gtest_brief=0", names.join(":"))?;
+    Ok(file.into_temp_path())
+}
+
+fn asked_junit(run: &Run) -> Option<std::path::PathBuf> {
+    let suite = &run.settings.suite;
+    let path = suite.command.iter().find_map(|word| word.strip_prefix("--gtest_output=xml:"))?;
+    (!path.ends_with(['/', '\\'])).then(|| suite.cwd.join(path))
 }
 
 /// The result that `line` announces for the test `id`, which has printed `output`.
@@ -280,7 +290,7 @@ fn result(line: &str, id: &str, output: &str) -> Option<Observation> {
         let (location, reason) = after(&[": Skipped"]);
         Some(Observation { location, ..Observation::new(Outcome::Skipped, reason) })
     } else if announces("[  FAILED  ] ") {
-        let (location, message) = after(&[": Failure", ": error: "]);
+        let (location, message) = after(&FAILURE_SIGNS);
         let in_fixture = [("in SetUp()", Phase::Setup), ("in TearDown()", Phase::Teardown)]
             .into_iter()
             .find(|(sign, _)| message.contains(sign));

@@ -24,6 +24,8 @@ pub(crate) trait Harness {
 pub(crate) struct Turn<'s> {
     /// Under `-j`, where the process gets its tests. Otherwise it has all that are pending.
     pub(crate) lane: Option<&'s Lane<'s>>,
+    /// Whether the session's tests had not been listed when this round of processes began.
+    pub(crate) is_first: bool,
     /// Whether this is the first process, whose collection is authoritative.
     pub(crate) leads: bool,
 }
@@ -48,7 +50,7 @@ impl AnyHarness {
         let is_gtest =
             || pytest::own_arguments(&suite.command).is_none() && gtest::recognises(suite);
         if suite.harness.map_or_else(is_gtest, |kind| kind == HarnessKind::Gtest) {
-            return Ok(Self::Gtest(gtest::Gtest::default()));
+            return Ok(Self::Gtest(gtest::Gtest));
         }
         pytest::Pytest::new(suite, arguments).map(Self::Pytest)
     }

@@ -22,7 +22,7 @@ pub(super) struct Candidates {
 impl Candidates {
     /// Follows cuda-pathfinder: wheels, then conda, then the system's loader, then the toolkit.
     pub(super) fn of(interpreter: &Interpreter, packages: &Facts) -> Self {
-        let mut majors = vec![14, 13, 12, 11, 10];
+        let mut majors = [14, 13, 12, 11, 10];
         // With the wheels of two releases installed, the bindings load their own.
         let is_used = |major: &u32| {
             let bindings = packages.text(&catalog::package("cuda-bindings"));

@@ -74,7 +74,7 @@ pub(super) fn survey() -> Result<(), String> {
     };
     let ptx = PtxTrial { driver: &driver, compute_capability: target };
     let newest = cuda.ok().and_then(|cuda| ptx.newest_listed(&cuda));
-    exporter.try_each_kind(&driver, device, |name, finding| report(name, finding));
+    exporter.try_each_kind(&driver, device, report);
     // Last, because PTX that is too new has been seen to crash a process instead of being refused.
     let mut newer = newest;
     while let Some(isa) =

@@ -153,10 +153,10 @@ pub async fn load_ptx(files: impl Iterator<Item = &Path>) -> Vec<Result<String, 
         answers.extend(found.loads.into_iter().map(Ok));
         match (found.trouble, found.failure) {
             (None, Some(failure)) if failure.ends_with("loading it") => {
-                answers.push(Ok(format!("no: {failure}")))
+                answers.push(Ok(format!("no: {failure}")));
             }
             (trouble, failure) => {
-                answers.resize(files.len(), Err(trouble.or(failure).unwrap_or_default()))
+                answers.resize(files.len(), Err(trouble.or(failure).unwrap_or_default()));
             }
         }
     }

@@ -6,8 +6,15 @@ mod os;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use os::shell;
 pub(crate) use os::{Channel, Listener, Member};
 pub use os::{Signals, Tree};
+
+/// A process of a tree, as it was started.
+pub(crate) struct Sighting {
+    pub(crate) arguments: Vec<String>,
+    pub(crate) environment: Vec<String>,
+}
 
 /// A relative path to a program is meant from the folder in which it runs.
 pub fn program(name: &str, folder: &Path) -> PathBuf {

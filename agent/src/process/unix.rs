@@ -14,8 +14,10 @@ use std::{fs, io};
 use gpumatrix_matrix::ending::Ending;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::signal::unix::{SignalKind, signal};
+
+use super::Sighting;
 
 /// The signal on which the plugin has Python print its stacks: one that tests are unlikely to use.
 const DUMP_STACKS: i32 = 57;
@@ -25,6 +27,8 @@ pub struct Tree {
     child: Child,
     /// The name of the variable that marks it. Each tree has its own, so that trees can nest.
     mark: String,
+    is_killed: bool,
+    killed: Vec<i32>,
 }
 
 impl Tree {
@@ -43,7 +47,16 @@ impl Tree {
                 Ok(())
             });
         }
-        Ok(Self { child: command.env(&mark, "1").spawn()?, mark })
+        Ok(Self {
+            child: command.env(&mark, "1").spawn()?,
+            mark,
+            is_killed: false,
+            killed: Vec::new(),
+        })
+    }
+
+    pub fn stdin(&mut self) -> Option<ChildStdin> {
+        self.child.stdin.take()
     }
 
     pub fn stdout(&mut self) -> ChildStdout {
@@ -61,21 +74,31 @@ impl Tree {
         family(self.child.id().map(u32::cast_signed), Some(&self.mark))
     }
 
+    pub(crate) fn census(&self) -> Census {
+        Census(self.child.id().map(u32::cast_signed))
+    }
+
     /// Asks every process to stop, as Ctrl-C would.
     pub fn interrupt(&self) {
         send(&self.members(), Signal::INT);
     }
 
+    /// Asks the child alone, which passes that on as it sees fit.
+    pub fn interrupt_child(&self) {
+        send(self.child.id().map(u32::cast_signed).as_slice(), Signal::TERM);
+    }
+
     pub fn kill(&mut self) {
-        kill_all(|| self.members());
+        if !std::mem::replace(&mut self.is_killed, true) {
+            self.killed = kill_all(|| self.members());
+        }
     }
 
     /// Ends every process, and waits a while for them to let go of what they hold.
     pub async fn finish(mut self) {
-        let members = self.members();
         self.kill();
         for _ in 0..400 {
-            if !members.iter().any(|&pid| Process::read(pid).is_some()) {
+            if !self.killed.iter().any(|&pid| Process::read(pid).is_some()) {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -86,6 +109,27 @@ impl Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Looks at a tree's processes while something else waits for it.
+pub(crate) struct Census(Option<i32>);
+
+impl Census {
+    pub(crate) fn take(&self) -> Vec<Sighting> {
+        let strings = |pid: i32, file: &str| {
+            let bytes =
+                fs::read(format!("/proc/{pid}/{file}")).ok().filter(|bytes| !bytes.is_empty())?;
+            Some(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect())
+        };
+        let each = family(self.0, None).into_iter();
+        each.filter_map(|pid| {
+            Some(Sighting {
+                arguments: strings(pid, "cmdline")?,
+                environment: strings(pid, "environ")?,
+            })
+        })
+        .collect()
     }
 }
 
@@ -129,13 +173,14 @@ impl Member {
 }
 
 /// Stops them first, so that none can start another or be orphaned unseen.
-fn kill_all(find: impl Fn() -> Vec<i32>) {
+fn kill_all(find: impl Fn() -> Vec<i32>) -> Vec<i32> {
     let mut stopped = Vec::new();
     loop {
         let mut found = find();
         found.retain(|pid| !stopped.contains(pid));
         if found.is_empty() {
-            return send(&stopped, Signal::KILL);
+            send(&stopped, Signal::KILL);
+            return stopped;
         }
         send(&found, Signal::STOP);
         stopped.extend(found);
@@ -183,8 +228,15 @@ fn family(root: Option<i32>, mark: Option<&str>) -> Vec<i32> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let younger: Vec<_> =
         pids.filter_map(Process::read).filter(|process| process.born >= our_birth).collect();
+    // Only an orphan, whose new parent is older than we are, needs its mark to be known by.
+    let young: HashSet<_> = younger
+        .iter()
+        .map(|process| process.pid)
+        .filter(|&pid| pid != std::process::id().cast_signed())
+        .collect();
     let is_root = |process: &&Process| {
-        Some(process.pid) == root || mark.is_some_and(|mark| process.has_mark(mark))
+        Some(process.pid) == root
+            || mark.is_some_and(|mark| !young.contains(&process.parent) && process.has_mark(mark))
     };
     let mut family: HashSet<_> =
         younger.iter().filter(is_root).map(|process| process.pid).collect();
@@ -200,6 +252,12 @@ fn family(root: Option<i32>, mark: Option<&str>) -> Vec<i32> {
             return family.into_iter().collect();
         }
     }
+}
+
+pub(crate) fn shell(line: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", line]);
+    command
 }
 
 /// The requests to stop that a user or a CI runner can send.

@@ -9,7 +9,7 @@ use std::{io, ptr};
 use gpumatrix_matrix::ending::Ending;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
-use tokio::process::{ChildStdout, Command};
+use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::signal::windows::{CtrlBreak, CtrlC, CtrlClose, ctrl_break, ctrl_c, ctrl_close};
 use windows_sys::Win32::Foundation::{HANDLE, WAIT_OBJECT_0};
 use windows_sys::Win32::System::JobObjects::{
@@ -28,6 +28,10 @@ impl Tree {
         CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn().map(Self)
     }
 
+    pub fn stdin(&mut self) -> Option<ChildStdin> {
+        self.0.stdin().take()
+    }
+
     pub fn stdout(&mut self) -> ChildStdout {
         self.0.stdout().take().expect("stdout is piped")
     }
@@ -39,8 +43,18 @@ impl Tree {
         )
     }
 
+    #[expect(clippy::unused_self, reason = "Linux does need it")]
+    pub(crate) fn census(&self) -> Census {
+        Census
+    }
+
     /// The console has already told every process that shares it.
     pub fn interrupt(&self) {}
+
+    /// There is no asking one process alone.
+    pub fn interrupt_child(&mut self) {
+        self.kill();
+    }
 
     pub fn kill(&mut self) {
         let _ = self.0.start_kill();
@@ -50,6 +64,16 @@ impl Tree {
     pub async fn finish(mut self) {
         self.kill();
         let _ = tokio::time::timeout(Duration::from_secs(2), self.0.wait()).await;
+    }
+}
+
+/// Windows does not show another process's environment.
+pub(crate) struct Census;
+
+impl Census {
+    #[expect(clippy::unused_self, reason = "Linux does need it")]
+    pub(crate) fn take(&self) -> Vec<super::Sighting> {
+        Vec::new()
     }
 }
 
@@ -107,6 +131,12 @@ impl Member {
         };
         has_ended.then_some(Ending::Code(code.cast_signed()))
     }
+}
+
+pub(crate) fn shell(line: &str) -> Command {
+    let mut command = Command::new("cmd");
+    command.args(["/d", "/s", "/c"]).raw_arg(format!("\"{line}\""));
+    command
 }
 
 /// The requests to stop that a user or a CI runner can send.

@@ -72,6 +72,9 @@ pub struct RunArgs {
     /// Import the JUnit files that the command writes
     #[arg(long, value_name = "GLOB")]
     pub junit: Vec<String>,
+    /// Afterwards, run the skipped tests that the config lists under `challenge`, with no vote
+    #[arg(long)]
+    pub challenge_skips: bool,
     /// What the command runs: pytest or gtest [default: found out]
     #[arg(long, value_name = "NAME", value_parser = harness)]
     pub harness: Option<HarnessKind>,

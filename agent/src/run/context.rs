@@ -1,12 +1,13 @@
 //! What all processes of one suite's run share. Everything happens on one thread.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use gpumatrix_matrix::config::Suite;
+use gpumatrix_matrix::config::{ListedSkips, Suite};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::plan::Requirement;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
@@ -49,6 +50,11 @@ pub(crate) struct Settings<'a> {
     pub(crate) expect: &'a [Requirement],
     pub(crate) mentioned: Vec<&'a str>,
     pub(crate) timings: Timings,
+    /// For a run of `--challenge-skips`: the only tests to run.
+    pub(crate) challenged: Option<HashSet<String>>,
+    pub(crate) liftable: &'a [ListedSkips],
+    /// Whether nothing has run yet, so that a command which cannot start is wrong usage.
+    pub(crate) is_first: bool,
     pub(crate) gpus: usize,
     /// Whether the GPUs are real, and so can be lost.
     pub(crate) watches_gpus: bool,
@@ -101,6 +107,21 @@ impl<'a> Run<'a> {
         self.settings.arguments.jobs.get() > 1
     }
 
+    pub(crate) fn is_challenge(&self) -> bool {
+        self.settings.challenged.is_some()
+    }
+
+    /// Whether this run lifts the skip of `test` that has `reason`.
+    pub(crate) fn lifts(&self, test: &str, reason: &str) -> bool {
+        self.is_challenge()
+            && self.settings.liftable.iter().any(|listed| listed.matches(test, reason))
+    }
+
+    /// Whether some of the tests that the command selects are not to run here.
+    pub(crate) fn takes_part_only(&self) -> bool {
+        self.is_challenge() || self.settings.arguments.shard.is_some()
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         self.settings.arguments.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
@@ -131,9 +152,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Ends the run as wrong usage, before any test.
+    /// Ends the run as wrong usage, unless an earlier suite has run.
     pub(crate) fn refuse(&self, error: miette::Report) {
-        self.refusal.set(Some(error));
+        if self.settings.is_first {
+            self.refusal.set(Some(error));
+        } else {
+            self.command_failed(error.to_string());
+        }
         self.steer(Course::Aborting);
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod session;
 pub mod summary;
 mod supervisor;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::slice;
 
@@ -23,10 +24,10 @@ use gpumatrix_matrix::merge::{MergeOptions, merge};
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::redact::Redactor;
-use gpumatrix_matrix::report::{self, Header, Record, ReportWriter, Source};
+use gpumatrix_matrix::report::{Header, Record, ReportWriter, Source};
 use gpumatrix_matrix::rule::RuleSet;
-use gpumatrix_matrix::text::suggestion;
-use gpumatrix_matrix::verdict::Status;
+use gpumatrix_matrix::text::{closest, counted, suggestion};
+use gpumatrix_matrix::verdict::{Status, Verdict};
 use miette::{IntoDiagnostic, bail};
 
 pub use args::{JobArgs, RunArgs};
@@ -53,6 +54,11 @@ struct Job<'a> {
 
 pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status> {
     let row = config.row(&arguments.job.row)?;
+    if let Some(meant) = closest(&row.id, config.rows.iter().map(|row| row.id.as_str()))
+        .filter(|&meant| meant != row.id)
+    {
+        say(format_args!("the config has no row `{}`; did you mean `{meant}`?", row.id));
+    }
     let declared = arguments.job.declared(&row)?;
     let baseline = arguments.baseline.as_deref().map(Matrix::open).transpose()?;
     let mut suites = Vec::new();
@@ -69,15 +75,74 @@ pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status>
         }
     };
     let mut status = Status::Passed;
-    for (name, suite, harness) in suites {
-        let (matrix, was_interrupted) =
-            job.run_suite(name, suite, &harness, baseline.as_ref(), &mut signals).await?;
-        status = status.max(matrix.status());
-        if was_interrupted {
-            break;
+    for (index, (name, suite, harness)) in suites.into_iter().enumerate() {
+        let pass = Pass {
+            name: &name,
+            suite: &suite,
+            harness: &harness,
+            baseline: baseline.as_ref(),
+            is_first: index == 0,
+            challenged: None,
+        };
+        let mut outcome = job.run_suite(pass.clone(), &mut signals).await?;
+        status = status.max(outcome.matrix.status());
+        if arguments.challenge_skips
+            && !outcome.was_interrupted
+            && let Some(challenged) = challenged(&outcome, config)
+        {
+            outcome = job
+                .run_suite(
+                    Pass { challenged: Some(challenged), is_first: false, ..pass },
+                    &mut signals,
+                )
+                .await?;
+        }
+        if outcome.was_interrupted {
+            return Ok(status.max(Status::Incomplete));
         }
     }
     Ok(status)
+}
+
+/// One run of one suite's command.
+#[derive(Clone)]
+struct Pass<'p> {
+    name: &'p str,
+    suite: &'p Suite,
+    harness: &'p AnyHarness,
+    baseline: Option<&'p Matrix>,
+    is_first: bool,
+    challenged: Option<HashSet<String>>,
+}
+
+struct Outcome {
+    /// Of its report alone.
+    matrix: Matrix,
+    was_interrupted: bool,
+    can_run_again: bool,
+}
+
+/// The skipped tests that the config lists, if there are any and they can be run again.
+fn challenged(outcome: &Outcome, config: &Config) -> Option<HashSet<String>> {
+    let skipped =
+        outcome.matrix.entries_with(|result| result.verdict() == Verdict::Skipped).into_iter();
+    let listed = skipped.filter(|entry| {
+        config
+            .challenge
+            .iter()
+            .any(|listed| listed.matches(entry.test, &outcome.matrix.reason(entry.result)))
+    });
+    let tests: HashSet<_> = listed.map(|entry| entry.test.to_owned()).collect();
+    match (tests.len(), outcome.can_run_again) {
+        (0, _) => say("no skip is challenged: none here is listed under `challenge` in the config"),
+        (_, false) => say(
+            "no skip is challenged: that needs a command that is one pytest or one GoogleTest program",
+        ),
+        (count, true) => {
+            say(format_args!("challenging the skips of {}, with no vote", counted(count, "test")));
+        }
+    }
+    (!tests.is_empty() && outcome.can_run_again).then_some(tests)
 }
 
 /// The command that was given, or else the config's for `--suite`, or else all of the row's.
@@ -169,11 +234,9 @@ impl<'a> Job<'a> {
         })
     }
 
-    fn header(&self, name: &str, suite: &Suite) -> Header {
+    fn header(&self, Pass { name, suite, challenged, .. }: &Pass) -> Header {
         Header {
-            version: report::VERSION,
-            row: self.row.id.clone(),
-            suite: name.to_owned(),
+            is_challenge: challenged.is_some(),
             shard: self.arguments.shard,
             attempt: self.arguments.job.attempt,
             source: self.source,
@@ -183,26 +246,20 @@ impl<'a> Job<'a> {
             devices: self.devices.clone(),
             expect: self.row.expect.clone(),
             rules: self.config.rules.clone(),
+            ..Header::bare(self.row.id.clone(), (*name).to_owned())
         }
     }
 
-    /// The suite's own matrix, and whether a signal cut it short.
-    async fn run_suite(
-        &self,
-        name: String,
-        suite: Suite,
-        harness: &AnyHarness,
-        baseline: Option<&Matrix>,
-        signals: &mut Signals,
-    ) -> miette::Result<(Matrix, bool)> {
+    async fn run_suite(&self, pass: Pass<'_>, signals: &mut Signals) -> miette::Result<Outcome> {
         let report = ReportWriter::create(
             &self.arguments.job.output,
-            self.header(&name, &suite),
+            self.header(&pass),
             Redactor::from_environment(),
         )?;
+        let Pass { name, suite, harness, baseline, is_first, challenged } = pass;
         let path = report.path().to_owned();
         let root = origin::repository_root(&suite.cwd, self.config);
-        let history = History::locate(&root, &name, &self.row.id);
+        let history = History::locate(&root, name, &self.row.id);
         let gpus = self.machine.get("gpu.count").and_then(Value::as_number).unwrap_or(0.0) as usize;
         let settings = Settings {
             arguments: self.arguments,
@@ -211,8 +268,11 @@ impl<'a> Job<'a> {
             } else {
                 <_>::default()
             },
-            name,
-            suite,
+            name: name.to_owned(),
+            suite: suite.clone(),
+            challenged,
+            liftable: &self.config.challenge,
+            is_first,
             root,
             machine: &self.machine,
             expect: &self.row.expect,
@@ -235,7 +295,21 @@ impl<'a> Job<'a> {
         run.record(Record::End(run.closing.get()));
         run.report.borrow().error().into_iter().for_each(say);
 
+        let (was_interrupted, can_run_again) =
+            (run.was_interrupted.get(), run.resumable.get().is_some());
         let matrix = own_matrix(&path)?;
+        if run.is_challenge() {
+            say(format_args!(
+                "challenged: {}; report: {}",
+                matrix
+                    .standings()
+                    .iter()
+                    .map(|standing| standing.counts)
+                    .sum::<gpumatrix_matrix::verdict::Counts>(),
+                path.display()
+            ));
+            return Ok(Outcome { matrix, was_interrupted, can_run_again });
+        }
         if let Some(junit) = run.owed_junit.take() {
             gpumatrix_matrix::files::write_whole(&junit, |out| {
                 gpumatrix_matrix::junit::write(&matrix, out)
@@ -244,7 +318,7 @@ impl<'a> Job<'a> {
         }
         history.remember(&matrix);
         summary::print(&matrix, &path, run.is_parallel());
-        Ok((matrix, run.was_interrupted.get()))
+        Ok(Outcome { matrix, was_interrupted, can_run_again })
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use gpumatrix_matrix::facts::Facts;
-use gpumatrix_matrix::observation::{Observation, Outcome};
+use gpumatrix_matrix::observation::{Observation, Outcome, Phase};
+use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::{Attempt, Digest, Record, SessionInfo};
 use gpumatrix_matrix::rule::Expectation;
 use gpumatrix_matrix::verdict::{Judgement, Verdict, judge};
@@ -64,6 +65,9 @@ pub(crate) struct Session<'a> {
     pub(crate) is_listed: Cell<bool>,
     /// Whether the harness chose to stop, which a fresh process must not undo.
     pub(crate) is_halted: Cell<bool>,
+    /// Files whose collection crashed or hung.
+    pub(crate) avoided: RefCell<Vec<PathBuf>>,
+    pub(crate) exit: Cell<Option<i32>>,
     /// How many attempts have ended.
     pub(crate) attempts: Cell<usize>,
 }
@@ -95,12 +99,20 @@ impl<'a> Session<'a> {
             max_failures,
             is_listed: Cell::new(false),
             is_halted: Cell::new(false),
+            avoided: RefCell::default(),
+            exit: Cell::new(None),
             attempts: Cell::new(0),
         })
     }
 
     pub(crate) fn close(&self, run: &Run) {
-        run.record(Record::SessionEnd { session: self.number });
+        if !self.is_listed.get() && !run.is_stopping() {
+            run.problem(
+                ProblemKind::NothingRan,
+                "a session ended before it had collected its tests",
+            );
+        }
+        run.record(Record::SessionEnd { session: self.number, exit: self.exit.get() });
     }
 
     pub(crate) fn tests(&self) -> Ref<'_, [Test<'a>]> {
@@ -115,7 +127,9 @@ impl<'a> Session<'a> {
     pub(crate) fn list(&self, run: &Run<'a>, mut tests: Vec<Listed>) {
         self.is_listed.set(true);
         let mut share = None;
-        if let Some(shard) = run.settings.arguments.shard {
+        if let Some(challenged) = &run.settings.challenged {
+            tests.retain(|test| challenged.contains(&test.id));
+        } else if let Some(shard) = run.settings.arguments.shard {
             // Dealt from the sorted ids, so that neither order nor timings can make two jobs disagree.
             let ids: BTreeSet<_> = tests.iter().map(|test| test.id.clone()).collect();
             let dealt = ids.iter().skip(shard.index as usize - 1).step_by(shard.count as usize);
@@ -128,12 +142,13 @@ impl<'a> Session<'a> {
         if let Some((whole, own)) = share {
             run.record(Record::Share { session: self.number, whole, own });
         }
-        if run
-            .settings
-            .expect
-            .iter()
-            .any(|expect| expect.condition.evaluate(&self.facts) == Some(false))
-        {
+        if run.settings.expect.iter().any(|expect| {
+            expect
+                .condition
+                .evaluate(run.settings.machine)
+                .or_else(|| expect.condition.evaluate(&self.facts))
+                == Some(false)
+        }) {
             self.is_halted.set(true);
         }
     }
@@ -150,14 +165,15 @@ impl<'a> Session<'a> {
                 let number = ledger.tests.len();
                 let has_marker = |marker: &str| test.markers.iter().any(|own| **own == *marker);
                 let naming = run.rules.naming(&test.id);
-                let expectation = run.rules.expectation(&naming, &self.in_force, has_marker);
+                let mut expectation = run.rules.expectation(&naming, &self.in_force, has_marker);
+                expectation.lift(|rule| run.lifts(&test.id, &rule.explanation()));
                 undecided.extend(
                     naming.into_iter().filter(|&rule| {
                         run.rules.rules()[rule as usize].covers_markers(has_marker)
                     }),
                 );
                 test.markers.iter().for_each(|marker| {
-                    markers.entry(marker.to_string()).or_default().push(number as u32)
+                    markers.entry(marker.to_string()).or_default().push(number as u32);
                 });
                 ids.push(test.id.clone());
                 ledger.by_key.insert(test.key, number);
@@ -216,9 +232,16 @@ impl<'a> Session<'a> {
         });
     }
 
-    /// What the rules make of an observation, as it would be stored.
-    pub(crate) fn judge(&self, run: &Run, test: usize, seen: Observation) -> Judgement {
-        judge(&[&seen.sanitized(&run.report.borrow().redactor)], &self.tests()[test].expectation)
+    /// The reason of the rule under which this failure is no failure, if there is one.
+    pub(crate) fn excuse(&self, run: &Run, test: usize, seen: Observation) -> Option<String> {
+        let judgement = judge(
+            &[&seen.sanitized(&run.report.borrow().redactor)],
+            &self.tests()[test].expectation,
+        );
+        let rule = judgement
+            .rule
+            .filter(|_| matches!(judgement.verdict, Verdict::Xfailed | Verdict::Skipped))?;
+        Some(run.rules.rules()[rule as usize].explanation())
     }
 
     /// Records an attempt. `is_rerun` says that the harness itself tried the test again.
@@ -273,11 +296,12 @@ impl<'a> Session<'a> {
         let entry = &mut ledger.tests[test];
         let judgement = judge(&[&seen], &entry.expectation);
         let allowed = run.settings.arguments.retries.max(entry.expectation.retries(&seen.failures));
+        // A teardown may be that of a whole module or session, which this one test would not bring about again.
+        let can_recur =
+            seen.failures.iter().all(|failure| matches!(failure.phase, Phase::Setup | Phase::Call));
         entry.stage = match judgement.verdict {
-            _ if seen.is_fatal() => Stage::Blamed,
-            Verdict::Failed if entry.retries < allowed && entry.stage != Stage::Blamed => {
-                Stage::Retryable
-            }
+            _ if seen.is_fatal() || entry.stage == Stage::Blamed => Stage::Blamed,
+            Verdict::Failed if entry.retries < allowed && can_recur => Stage::Retryable,
             Verdict::Failed => Stage::Failed,
             _ => Stage::Done,
         };

@@ -47,7 +47,14 @@ pub fn print(matrix: &Matrix, report: &Path, with_traces: bool) {
     for Entry { test, result, .. } in notable.iter().take(MOST_LISTED) {
         let place =
             matrix.rule(result).map(|rule| format!(" ({})", rule.source)).unwrap_or_default();
-        say(format_args!("{} {test}: {}{place}", result.verdict().words(), matrix.reason(result)));
+        say(format_args!(
+            "{} {test}{}{place}",
+            result.verdict().words(),
+            Some(matrix.reason(result))
+                .filter(|reason| !reason.is_empty())
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default()
+        ));
     }
     if notable.len() > MOST_LISTED {
         say(format_args!("and {} more", with_commas(notable.len() - MOST_LISTED)));

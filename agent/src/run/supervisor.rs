@@ -49,11 +49,20 @@ pub(super) async fn supervise(run: &Run<'_>, harness: &AnyHarness, signals: &mut
 async fn work(run: &Run<'_>, harness: &impl Harness) {
     wave(run, harness, true).await;
     let Some(session) = run.resumable.get() else { return };
+    let mut avoided = 0;
+    while !session.is_listed.get()
+        && session.goes_on(run)
+        && session.avoided.borrow().len() > avoided
+    {
+        avoided = session.avoided.borrow().len();
+        run.progress.suspend(|| say("collecting again in a fresh process, without that file"));
+        wave(run, harness, true).await;
+    }
     while !run.is_stopping() && !session.is_halted.get() {
         let pending = session.pending().len();
         if pending > 0 && session.goes_on(run) {
             run.progress.suspend(|| {
-                say(format_args!("going on with {} in a fresh process", counted(pending, "test")))
+                say(format_args!("going on with {} in a fresh process", counted(pending, "test")));
             });
         } else {
             let failures = session.requeue_failures();
@@ -64,7 +73,7 @@ async fn work(run: &Run<'_>, harness: &impl Harness) {
                 say(format_args!(
                     "trying {} again in a fresh process",
                     counted(failures, "failure")
-                ))
+                ));
             });
         }
         let before = session.attempts.get();
@@ -78,11 +87,11 @@ async fn work(run: &Run<'_>, harness: &impl Harness) {
 /// One process, or with `-j` one on each lane, where a process that dies is replaced.
 async fn wave(run: &Run<'_>, harness: &impl Harness, is_first: bool) {
     if !run.is_parallel() {
-        return harness.launch(run, Turn { lane: None, leads: is_first }).await;
+        return harness.launch(run, Turn { lane: None, is_first, leads: is_first }).await;
     }
     let schedule = Schedule::default();
     let mut lanes = usize::from(run.settings.arguments.jobs.get());
-    if let Some(session) = run.resumable.get() {
+    if let Some(session) = run.resumable.get().filter(|_| !is_first) {
         lanes = schedule.fill(run, session, true);
     }
     let each = (0..lanes).map(async |index| {
@@ -90,7 +99,7 @@ async fn wave(run: &Run<'_>, harness: &impl Harness, is_first: bool) {
         let mut leads = is_first && index == 0;
         loop {
             let before = lane.taken();
-            harness.launch(run, Turn { lane: Some(&lane), leads }).await;
+            harness.launch(run, Turn { lane: Some(&lane), is_first, leads }).await;
             if std::mem::take(&mut leads) {
                 schedule.open();
             }

@@ -223,3 +223,51 @@ fn a_shutdown_that_hangs_or_crashes_is_not_green() {
         .exits(1)
         .says(SEGFAULT);
 }
+
+#[test]
+fn a_file_that_kills_the_collection_costs_only_itself() {
+    let project = project("segfault()");
+    project.write("test_z.py", "def test_a(): pass");
+    for way in WAYS {
+        project.run(way).exits(1);
+        assert_eq!(project.counts(), "1 passed, 1 crashed", "{way}");
+    }
+    project
+        .write("gpumatrix.yml", "rules: [{tests: test_it.py, skip: true}]")
+        .run("-- pytest")
+        .exits(1);
+}
+
+#[test]
+fn a_retry_clears_only_the_failure_that_it_repeats() {
+    let once = "def test_once():\n  first = not os.path.exists('tried')\n  note('tried', '')\n  assert not first\n";
+    let leaking = project(
+        "leaks = []\n@pytest.fixture(scope='session', autouse=True)\ndef check():\n  yield\n  assert not leaks\ndef test_a(): leaks.append(1)\ndef test_b(): pass",
+    );
+    leaking.run("--retries 1 -- pytest").exits(1);
+    leaking
+        .run("--retries 1 -j 2 -- pytest")
+        .exits(1)
+        .says("a session's fixture failed in teardown");
+    let sanitized = project(once);
+    sanitized.write("sanitizer.py", "import subprocess, sys, os\nfirst = not os.path.exists('tried')\nsys.exit(subprocess.call(sys.argv[1:]) or first)");
+    sanitized
+        .run("--retries 1 -- python sanitizer.py pytest")
+        .exits(1)
+        .says("which no test explains");
+}
+
+#[test]
+fn an_expected_crash_explains_no_other_exit_code() {
+    let project = project("def test_a(): segfault()\ndef test_b(): pass");
+    project
+        .write("gpumatrix.yml", "rules: [{tests: '*::test_a', xfail: true, fails: [crash]}]")
+        .run("-- pytest")
+        .exits(0);
+    project.run("-- pytest -n 1").exits(0);
+    project.write(
+        "sanitizer.py",
+        "import subprocess, sys\nsys.exit(subprocess.call(sys.argv[1:]) and 99)",
+    );
+    project.run("-- python sanitizer.py pytest").exits(1).says("exit code 99");
+}

@@ -42,3 +42,20 @@ fn a_command_that_hangs_is_ended_and_its_results_are_kept() {
         .says("did not finish in 3s");
     assert_eq!(project.results(), "a passed");
 }
+
+#[test]
+fn a_command_that_may_have_left_tests_out_is_not_green() {
+    let excused = project(FAILING, "os._exit(1)");
+    excused.write("gpumatrix.yml", "rules: [{tests: b, xfail: true}]");
+    excused
+        .run("--junit out/new.xml -- python harness.py -x")
+        .exits(1)
+        .says("may have stopped before");
+    excused
+        .run("--junit out/new.xml --junit out/second.xml -- python harness.py")
+        .exits(4)
+        .says("out/second.xml");
+    let same_name =
+        project(r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, "os._exit(1)");
+    same_name.run("--junit out/new.xml -- python harness.py").exits(1);
+}

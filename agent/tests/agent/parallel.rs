@@ -209,3 +209,24 @@ fn shards_run_every_test_once_and_must_add_up() {
     shard("--shard 3/3 --attempt 2 -- pytest -k 'not 0'");
     assert!(project.matrix().rows[0].problems[0].message.contains("did not split one collection"));
 }
+
+#[test]
+fn a_file_is_imported_as_it_would_be_before_any_test() {
+    let fixture = "import os, pytest\n@pytest.fixture(scope='session', autouse=True)\ndef simulate(): os.environ['SIMULATED'] = '1'";
+    let leak = "import os\ndef pytest_runtest_call(): os.environ['SIMULATED'] = '1'";
+    let hook =
+        "def pytest_collection_finish(session):\n  for item in session.items: item.module.SEEN = 1";
+    for conftest in [fixture, leak, hook] {
+        let project = Project::new();
+        project.write("conftest.py", conftest);
+        for file in 0..6 {
+            let check = if conftest == hook { "SEEN" } else { "True" };
+            let source = format!(
+                "import os, time, pytest\n@pytest.mark.skipif('SIMULATED' in os.environ, reason='no')\ndef test_it():\n  time.sleep(.3)\n  assert {check}"
+            );
+            project.write(&format!("test_{file}.py"), source);
+        }
+        project.run("-j 2 -- pytest").exits(0);
+        assert_eq!(project.counts(), "6 passed", "{conftest}");
+    }
+}

@@ -240,3 +240,22 @@ def test_files(): assert not {"GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_TOKEN"} & s
     let token = console.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
     assert_eq!(console.lines().last().unwrap(), format!("::{token}::"));
 }
+
+#[test]
+#[cfg(unix)]
+fn a_session_that_the_plugin_cannot_reach_is_missed_by_name() {
+    let project = Project::with_tests("def test_a(): pass");
+    project
+        .run("-- sh -c 'PYTHONPATH=src pytest; pytest'")
+        .exits(4)
+        .says("the script overwrote PYTHONPATH");
+}
+
+#[test]
+fn a_test_may_mock_what_the_plugin_uses() {
+    let project = Project::with_tests(
+        "def test_a(monkeypatch):\n  for name in 'json.dumps', 'json.loads', 'os.write': monkeypatch.setattr(name, None)\n  assert 0\ndef test_b(): pass",
+    );
+    project.run("-- pytest").exits(1);
+    assert_eq!(project.counts(), "1 passed, 1 failed");
+}

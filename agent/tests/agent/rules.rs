@@ -135,3 +135,68 @@ fn the_configs_suites_run_in_their_own_folders() {
     assert_eq!(tests, [("a", "a/test_a.py::test_it"), ("b", "b/test_b.py::test_it")]);
     project.run("--suite aa").exits(2).says("did you mean `a`?");
 }
+
+#[test]
+fn a_skip_covers_a_module_that_does_not_import_but_no_teardown_after_its_test() {
+    let tests = "@pytest.fixture(scope='session')\ndef leaky():\n  yield\n  raise OSError('leak')\ndef test_a(leaky): pass\ndef test_b(): pass";
+    let project = project("rules: [{tests: [test_cupy.py, '*::test_b'], skip: true}]", tests);
+    project.write("test_cupy.py", "import no_such_module").run("-- pytest -x").exits(1);
+    assert_eq!(
+        project.results(),
+        "test_cupy.py skipped skipped by a rule\na passed\nb failed OSError: leak"
+    );
+}
+
+#[test]
+fn unittests_set_up_is_a_fixture() {
+    let project = project(
+        "rules: [{tests: '*', xfail: true}]",
+        "class T(unittest.TestCase):\n  def setUp(self): raise OSError('no')\n  def test_a(self): pass",
+    );
+    project.run("-- pytest").exits(1);
+    assert_eq!(project.results(), "T::test_a failed OSError: no");
+}
+
+#[test]
+fn a_challenge_lifts_only_the_listed_skips_and_has_no_vote() {
+    let rules = "rules: [{tests: '*::test_ruled', skip: true, reason: no IPC by rule}]\nchallenge: [{reason: no IPC}, {tests: '*::test_named'}]";
+    let tests = r#"
+def test_runs(): pass
+def test_ruled(): pass
+@pytest.mark.skipif(True, reason="no IPC")
+def test_crashes(): os._exit(1)
+@pytest.mark.skip("anything")
+def test_named(): assert 0
+@pytest.mark.skip(reason="hangs the machine")
+@pytest.mark.skip(reason="no IPC")
+def test_guarded(): open("hung", "w").close()
+@pytest.mark.skip(reason="hangs the machine")
+def test_unlisted(): open("hung", "w").close()
+@unittest.skipIf(True, "no IPC on ARM")
+class Unit(unittest.TestCase):
+    def test_passes(self): pass
+    @unittest.skip("hangs the machine")
+    def test_guarded(self): open("hung", "w").close()
+"#;
+    let project = project(rules, tests);
+    project.run("--challenge-skips -- pytest --junitxml out.xml").exits(0);
+    let matrix = project.matrix();
+    let suite = &matrix.suites[0];
+    let tried = suite.columns[0]
+        .challenges
+        .iter()
+        .map(|tried| format!("{} {}", &suite.tests[tried.test][12..], tried.verdict.name()));
+    assert_snapshot!(tried.collect::<Vec<_>>().join("\n"), @r"
+    test_ruled passed
+    test_crashes crashed
+    test_named failed
+    test_guarded skipped
+    Unit::test_guarded skipped
+    Unit::test_passes passed
+    ");
+    assert_eq!(
+        (project.counts(), project.path("hung").exists()),
+        ("1 passed, 7 skipped".into(), false)
+    );
+    assert_eq!(project.read("out.xml").matches("<skipped").count(), 7);
+}

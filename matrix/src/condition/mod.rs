@@ -4,6 +4,7 @@ mod eval;
 mod infer;
 mod lex;
 mod parse;
+mod satisfy;
 
 use std::fmt;
 
@@ -72,6 +73,27 @@ impl Condition {
             Self::Not(inner) => *inner,
             other => Self::Not(Box::new(other)),
         }
+    }
+
+    /// The negation, with `not` moved inwards where that reads better.
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::All(parts) => Self::Any(parts.into_iter().map(Self::negated).collect()),
+            other => other.negated(),
+        }
+    }
+
+    /// Both, without whichever of them the other implies.
+    pub fn and(self, other: Self) -> Self {
+        let parts =
+            |condition| if let Self::All(parts) = condition { parts } else { vec![condition] };
+        let mut both = [parts(self), parts(other)].concat();
+        while let Some(needless) =
+            (0..both.len()).find(|&a| (0..both.len()).any(|b| a != b && both[b].implies(&both[a])))
+        {
+            both.remove(needless);
+        }
+        if both.len() == 1 { both.remove(0) } else { Self::All(both) }
     }
 
     /// Every question that the condition asks, in the order written.
@@ -181,7 +203,7 @@ impl TryFrom<String> for Condition {
     type Error = Mistake;
 
     fn try_from(text: String) -> Result<Self, Mistake> {
-        Self::parse(&text, &Vocabulary::default())
+        Self::parse(&text, &Vocabulary { has_any_fact: true, ..Vocabulary::default() })
     }
 }
 

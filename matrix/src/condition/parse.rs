@@ -16,6 +16,8 @@ const MAX_DEPTH: usize = 64;
 pub struct Vocabulary {
     pub row_keys: Option<Vec<String>>,
     pub custom: Option<Vec<String>>,
+    /// For stored conditions, which a release that knows more facts may have written.
+    pub has_any_fact: bool,
 }
 
 pub(super) fn condition(text: &str, vocabulary: &Vocabulary) -> Result<Condition, Mistake> {
@@ -187,6 +189,9 @@ impl<'a> Parser<'a> {
             }
         }
         let Some(spec) = catalog::lookup(&name) else {
+            if self.vocabulary.has_any_fact {
+                return Ok((name, FactType::Loose));
+            }
             let stems = CATALOG.iter().filter_map(|spec| spec.name.split('(').next());
             return Err(unknown(suggestion(&name, stems)));
         };

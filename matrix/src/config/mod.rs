@@ -1,5 +1,7 @@
 //! `gpumatrix.yml`: rows, suites, rules and custom facts. Every part is optional, as is the file.
 
+mod launch;
+mod listing;
 mod rows;
 mod rules;
 mod suites;
@@ -8,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
+pub use launch::{Launch, Route, SweepSettings};
+pub use listing::ListedSkips;
 pub use suites::{HarnessKind, Suite};
 
-use crate::condition::{Condition, Vocabulary};
+use crate::condition::{Condition, Expression, Vocabulary};
 use crate::diagnostic::{InputError, Mistake};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
@@ -28,6 +32,13 @@ pub struct Config {
     pub rules: Vec<Rule>,
     /// The command behind each `custom.NAME` fact.
     pub custom: IndexMap<String, Vec<String>>,
+    /// The skips that `run --challenge-skips` may lift.
+    pub challenge: Vec<ListedSkips>,
+    /// The skips that the audit is not to mention.
+    pub acknowledged: Vec<ListedSkips>,
+    /// Where matrices are kept, unless a command says otherwise.
+    pub history: Option<String>,
+    pub sweep: SweepSettings,
     /// A folder of templates that replace the built-in ones.
     pub templates: Option<PathBuf>,
 }
@@ -59,8 +70,36 @@ impl Config {
         let mut config = Self { path: Some(path.to_owned()), ..Self::default() };
         let tree = document.tree()?;
         let locate = |mistake| document.locate(mistake);
-        let sections =
-            tree.fields(&["rows", "suites", "rules", "custom", "templates"]).map_err(locate)?;
+        let sections = tree
+            .fields(&[
+                "rows",
+                "suites",
+                "rules",
+                "custom",
+                "challenge",
+                "acknowledged",
+                "history",
+                "sweep",
+                "templates",
+            ])
+            .map_err(locate)?;
+        let is_url = |place: &str| place.contains("://") || place.starts_with("artifacts:");
+        let resolved = |place: &str| {
+            if is_url(place) {
+                place.to_owned()
+            } else {
+                config.folder().join(place).display().to_string()
+            }
+        };
+        config.history = sections.read("history", Node::text).map_err(locate)?.map(resolved);
+        config.sweep = sections
+            .read("sweep", |node| SweepSettings::parse(node, config.folder()))
+            .map_err(locate)?
+            .unwrap_or_default();
+        config.challenge =
+            sections.read("challenge", ListedSkips::parse).map_err(locate)?.unwrap_or_default();
+        config.acknowledged =
+            sections.read("acknowledged", ListedSkips::parse).map_err(locate)?.unwrap_or_default();
         config.templates = sections
             .read("templates", Node::text)
             .map_err(locate)?
@@ -113,6 +152,12 @@ impl Config {
         self.suites.keys().cloned().collect()
     }
 
+    /// The config and the files that it reads.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let of_rows = self.rows.iter().flat_map(|row| [&row.listed_in, &row.declared_in]);
+        std::iter::once(&self.path).chain(of_rows).flatten().map(PathBuf::as_path)
+    }
+
     /// The folder against which the config's paths resolve.
     pub fn folder(&self) -> &Path {
         let parent = self.path.as_deref().and_then(Path::parent);
@@ -138,6 +183,7 @@ impl Config {
         Vocabulary {
             row_keys: (!self.rows.is_empty()).then_some(row_keys),
             custom: Some(self.custom.keys().cloned().collect()),
+            has_any_fact: false,
         }
     }
 
@@ -184,6 +230,11 @@ impl<'a> Reader<'a> {
         }
         node.texts()
     }
+}
+
+fn expression(node: &Node) -> Result<Expression, Mistake> {
+    Expression::try_from(node.text()?.trim_end_matches('\n').to_owned())
+        .map_err(|cause| node.mistake(cause))
 }
 
 /// Checks a row's or suite's name, which becomes part of file and artifact names.

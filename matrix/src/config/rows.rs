@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Config, Reader, check_name};
+use super::{Config, Reader, check_name, launch};
 use crate::condition::Condition;
 use crate::diagnostic::{InputError, Mistake};
 use crate::facts::FactSheet;
@@ -257,7 +257,8 @@ impl<'a> Rows<'a> {
         let (mut row, facts_file) =
             self.fields(entries, settings, groups).map_err(|mistake| self.locate(mistake))?;
         if let Some(file) = facts_file {
-            row.declared = Some(FactSheet::read(&self.reader.config.folder().join(file))?.facts);
+            let path = self.reader.config.folder().join(file);
+            (row.declared, row.declared_in) = (Some(FactSheet::read(&path)?.facts), Some(path));
         }
         if !settings.trusts_keys {
             row.expect.extend(conventions::requirements(&row.keys));
@@ -297,12 +298,16 @@ impl<'a> Rows<'a> {
                 "required" => row.required = value.flag()?,
                 "facts" => facts_file = Some(value.text()?),
                 "outside_ci" => row.outside_ci = value.flag()?,
+                name if self.is_our_config() && launch::ROW_FIELDS.contains(&name) => {
+                    row.launch.set(name, value)?;
+                }
                 name => {
                     self.refuse_typo(key, name)?;
                     flatten(name, value, &mut row.keys)?;
                 }
             }
         }
+        row.outside_ci |= row.launch.route.is_some();
         if row.id.is_empty() {
             row.id = conventions::id(&row.keys, &settings.id_keys);
         }
@@ -313,12 +318,20 @@ impl<'a> Rows<'a> {
         Ok((row, facts_file))
     }
 
-    /// In our own config, a key that is nearly one of ours is a typo and not a key of the row.
+    fn is_our_config(&self) -> bool {
+        self.reader
+            .config
+            .path
+            .as_ref()
+            .is_some_and(|path| path.display().to_string() == self.reader.document.name)
+    }
+
+    /// In our own config, a key that is nearly one of ours is a typo, unless its capitals mark it as the row's own.
     fn refuse_typo(&self, key: &Node, name: &str) -> Result<(), Mistake> {
-        let config_name = self.reader.config.path.as_ref().map(|path| path.display().to_string());
-        match closest(name, ROW_FIELDS.iter().copied()) {
+        let may_be_typo = self.is_our_config() && name.contains(char::is_lowercase);
+        match closest(name, ROW_FIELDS.iter().chain(launch::ROW_FIELDS).copied()) {
             Some(meant)
-                if config_name.as_ref() == Some(&self.reader.document.name)
+                if may_be_typo
                     && strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4 =>
             {
                 Err(key
@@ -335,7 +348,7 @@ fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), Mistake> {
     match &value.shape {
         Shape::Null => {}
         Shape::Scalar(_) | Shape::List(_) => {
-            drop(keys.insert(name.to_owned(), value.texts()?.join(",")))
+            drop(keys.insert(name.to_owned(), value.texts()?.join(",")));
         }
         Shape::Map(entries) => {
             for (key, inner) in entries {

@@ -1,7 +1,7 @@
 //! The `rules` section. An entry with several effects becomes one rule for each.
 
-use super::{Reader, parse_duration};
-use crate::condition::{Condition, Expression};
+use super::Reader;
+use crate::condition::Condition;
 use crate::diagnostic::Mistake;
 use crate::observation::FailureKind;
 use crate::rule::{Effect, FailureFilter, Rule, Selector};
@@ -23,6 +23,7 @@ const KEYS: &[&str] = &[
     "retries",
     "reason",
     "issue",
+    "expires",
 ];
 /// Keys that only refine an effect, with the effects that they can refine.
 const REFINEMENTS: [(&str, &[&str]); 4] = [
@@ -69,10 +70,19 @@ pub(super) fn parse(section: &Node, reader: &Reader) -> Result<Vec<Rule>, Mistak
                 effect,
                 reason: text("reason")?,
                 issue: text("issue")?,
+                expires: fields.read("expires", date)?,
             });
         }
     }
     Ok(rules)
+}
+
+fn date(node: &Node) -> Result<String, Mistake> {
+    let date = node.text()?;
+    let parsed = humantime::parse_rfc3339(&format!("{date}T00:00:00Z"));
+    parsed
+        .map(|_| date.to_owned())
+        .map_err(|_| node.mistake(format!("`{date}` is not a date such as 2027-03-31")))
 }
 
 fn selector(fields: &Fields, reader: &Reader) -> Result<Selector, Mistake> {
@@ -107,9 +117,7 @@ fn effects(fields: &Fields, reader: &Reader) -> Result<Vec<(Condition, Effect)>,
     let fails = failure_filter(fields)?;
     let strict = fields.read("strict", Node::flag)?.unwrap_or(true);
     let retries = fields.read("retries", Node::number)?.unwrap_or(DEFAULT_FLAKY_RETRIES);
-    let timeout = fields.read("timeout", |node| {
-        parse_duration(node.text()?).map_err(|cause| node.mistake(cause))
-    })?;
+    let timeout = fields.read("timeout", super::launch::duration)?;
     if let (Some(node), Some(_)) = (fields.get("fails"), fields.get("flaky"))
         && fails.kinds.iter().any(|kind| kind.is_fatal())
     {
@@ -123,7 +131,9 @@ fn effects(fields: &Fields, reader: &Reader) -> Result<Vec<(Condition, Effect)>,
         condition("xfail")?.map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
         condition("flaky")?.map(|when| (when, Effect::Flaky { fails, retries })),
         condition("exclusive")?.map(|when| (when, Effect::Exclusive)),
-        timeout.map(|timeout| (Condition::Constant(true), Effect::Timeout(timeout))),
+        timeout.map(|timeout| {
+            (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
+        }),
     ];
     Ok(effects.into_iter().flatten().collect())
 }
@@ -132,9 +142,6 @@ fn failure_filter(fields: &Fields) -> Result<FailureFilter, Mistake> {
     let kinds = fields.read("fails", |node| {
         node.items().iter().map(|kind| kind.choice(FAILURE_KINDS)).collect()
     })?;
-    let message = fields.read("message", |node| {
-        Expression::try_from(node.text()?.trim_end_matches('\n').to_owned())
-            .map_err(|cause| node.mistake(cause))
-    })?;
+    let message = fields.read("message", super::expression)?;
     Ok(FailureFilter { kinds: kinds.unwrap_or(vec![FailureKind::Failure]), message })
 }

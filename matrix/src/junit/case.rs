@@ -31,10 +31,11 @@ pub(super) struct Child {
 }
 
 /// `classname::name`, or the tool's own spelling where it has one.
-pub(super) fn id(class: &str, name: &str, is_gtest: bool) -> String {
+pub(super) fn id(class: &str, name: &str, is_gtest: bool, has_status: bool) -> String {
     match (class, name) {
         ("", name) => name.to_owned(),
-        (class, name) if class == name => name.to_owned(),
+        // ctest repeats the name. pytest has no `status`, and may well have test_a.py::test_a.
+        (class, name) if class == name && has_status => name.to_owned(),
         (class, name) => [class, if is_gtest { "." } else { "::" }, name].concat(),
     }
 }

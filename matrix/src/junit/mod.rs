@@ -14,16 +14,19 @@ use crate::observation::Outcome;
 use crate::problem::{Problem, ProblemKind};
 use crate::report::{Record, ReportWriter, SessionInfo};
 
-/// Adds the file at `path` to `report` as a session, and says whether it shows a failure.
+/// Adds the file at `path` to `report` as a session, and says whether any test failed for good.
 pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool {
     let session = report.next_session();
-    let mut shows_failure = false;
+    let mut failing = std::collections::HashSet::new();
     report.write(Record::Session(Box::new(info)));
     let imported = File::open(path).map_err(|error| error.to_string()).and_then(|file| {
         let each = |record: Record| {
             if let Record::Result(attempt) = &record {
-                shows_failure |=
-                    matches!(attempt.seen.outcome, Outcome::Failed | Outcome::XpassedStrict);
+                if matches!(attempt.seen.outcome, Outcome::Failed | Outcome::XpassedStrict) {
+                    failing.insert(attempt.test);
+                } else if attempt.retry && attempt.seen.outcome == Outcome::Passed {
+                    failing.remove(&attempt.test);
+                }
             }
             report.write(record);
         };
@@ -35,6 +38,6 @@ pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool
             format!("{}: {cause}", path.display()),
         )));
     }
-    report.write(Record::SessionEnd { session });
-    shows_failure
+    report.write(Record::SessionEnd { session, exit: None });
+    !failing.is_empty()
 }

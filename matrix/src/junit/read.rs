@@ -205,7 +205,7 @@ impl<V: FnMut(Record)> State<V> {
             id: if name.is_empty() {
                 String::new()
             } else {
-                case::id(&class, &name, !result.is_empty())
+                case::id(&class, &name, !result.is_empty(), !status.is_empty())
             },
             ms: case::milliseconds(&time),
             disabled: status_is(&["disabled", "notrun", "skipped"]) || result == "skipped",

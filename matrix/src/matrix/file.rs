@@ -10,7 +10,8 @@ use std::path::Path;
 use super::{Cell, Matrix};
 use crate::files::{FileError, newer_format, write_whole};
 
-const MAGIC: &str = "gpumatrix matrix ";
+/// How every matrix file starts.
+pub const MAGIC: &str = "gpumatrix matrix ";
 const VERSION: u32 = 1;
 /// Ten million results unpack to under 100 MiB.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
@@ -76,6 +77,7 @@ impl Matrix {
                     .collect();
                 let fits = column.row < matrix.rows.len()
                     && column.cells.len() == suite.tests.len()
+                    && column.challenges.iter().all(|challenge| challenge.test < suite.tests.len())
                     && column.cells.iter().all(|cell| cell.result as usize <= matrix.results.len());
                 if !fits {
                     return Err("its cells do not fit its rows and tests".into());

@@ -2,7 +2,11 @@
 
 mod file;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+pub use file::MAGIC;
 
 use crate::changes::Changes;
 use crate::facts::{Device, Facts};
@@ -35,7 +39,12 @@ pub struct Row {
     pub role: Role,
     /// `None` for a planned row that never reported.
     pub source: Option<Source>,
+    /// Whether it has results that came with no exit code, from JUnit alone.
+    pub unverified: bool,
     pub outside_ci: bool,
+    pub attempt: u32,
+    /// When its last job started, as in [`Origin::time`]. It tells a new run from the same one merged again.
+    pub time: u64,
     pub machine: Facts,
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
@@ -57,6 +66,8 @@ pub struct Suite {
     pub name: String,
     /// Ids, sorted.
     pub tests: Vec<String>,
+    /// The numbers of the tests that carry each pytest marker.
+    pub markers: BTreeMap<String, Vec<usize>>,
     pub columns: Vec<Column>,
 }
 
@@ -66,9 +77,19 @@ pub struct Column {
     /// An index into [`Matrix::rows`].
     pub row: usize,
     pub sessions: Vec<Invocation>,
+    pub challenges: Vec<Challenge>,
     /// One for each of the suite's tests.
     #[serde(skip)]
     pub cells: Vec<Cell>,
+}
+
+/// What a skipped test did when its skip was lifted. It has no vote.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Challenge {
+    /// An index into [`Suite::tests`].
+    pub test: usize,
+    pub verdict: Verdict,
+    pub reason: String,
 }
 
 /// How a session was started.
@@ -91,6 +112,16 @@ pub struct TestResult {
     pub judgement: Judgement,
     /// Every distinct attempt, with those behind the verdict first.
     pub attempts: Vec<Observation>,
+    /// How many attempts there were, and how many of them failed or xfailed.
+    pub tries: u32,
+    pub failed_tries: u32,
+}
+
+impl Cell {
+    /// Zero, or one more than its result's index in [`Matrix::results`].
+    pub fn number(self) -> u32 {
+        self.result
+    }
 }
 
 /// A cell with its place.
@@ -201,30 +232,15 @@ impl Matrix {
 
     /// The rule that decided a result.
     pub fn rule(&self, result: &TestResult) -> Option<&Rule> {
-        self.rules.get(result.judgement.rule? as usize)
+        result.rule(&self.rules)
     }
 
-    /// Why a result is what it is, in a line.
     pub fn reason(&self, result: &TestResult) -> String {
-        match (self.rule(result), result.failure(), result.attempts.first()) {
-            (Some(rule), _, _) => rule.explanation(),
-            (_, Some(failure), _)
-                if result.verdict() > Verdict::Xfailed && result.verdict() != Verdict::Xpassed =>
-            {
-                crate::cause::headline(failure)
-            }
-            (_, _, Some(attempt)) => attempt.reason.clone(),
-            (_, _, None) => "collected, but never finished".into(),
-        }
+        result.reason(&self.rules)
     }
 
-    /// `file:line` of the rule, skip, xfail or failure behind a result.
     pub fn location<'a>(&'a self, result: &'a TestResult) -> Option<&'a str> {
-        let of_attempt = || result.attempts.first().map(|attempt| attempt.location.as_str());
-        self.rule(result)
-            .map(|rule| rule.source.as_str())
-            .or_else(of_attempt)
-            .filter(|place| !place.is_empty())
+        result.location(&self.rules)
     }
 }
 
@@ -247,6 +263,33 @@ impl Row {
 impl TestResult {
     pub fn verdict(&self) -> Verdict {
         self.judgement.verdict
+    }
+
+    fn rule<'a>(&self, rules: &'a [Rule]) -> Option<&'a Rule> {
+        rules.get(self.judgement.rule? as usize)
+    }
+
+    /// Why it is what it is, in a line.
+    pub(crate) fn reason(&self, rules: &[Rule]) -> String {
+        match (self.rule(rules), self.failure(), self.attempts.first()) {
+            (Some(rule), _, _) => rule.explanation(),
+            (_, Some(failure), _)
+                if self.verdict() == Verdict::Flaky || self.verdict().is_failure() =>
+            {
+                crate::cause::headline(failure)
+            }
+            (_, _, Some(attempt)) => attempt.reason.clone(),
+            (_, _, None) => "collected, but never finished".into(),
+        }
+    }
+
+    /// `file:line` of the rule, skip, xfail or failure behind it.
+    pub(crate) fn location<'a>(&'a self, rules: &'a [Rule]) -> Option<&'a str> {
+        let of_attempt = || self.attempts.first().map(|attempt| attempt.location.as_str());
+        self.rule(rules)
+            .map(|rule| rule.source.as_str())
+            .or_else(of_attempt)
+            .filter(|place| !place.is_empty())
     }
 
     /// The first failure of the kind that the verdict names, or else the first of any.

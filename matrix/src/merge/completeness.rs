@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::MergeOptions;
-use super::job::Job;
+use super::job::{Job, Kinship};
 use super::roster::Member;
 use crate::matrix::{Matrix, Row, TestResult};
 use crate::problem::{Problem, ProblemKind};
@@ -14,14 +14,16 @@ use crate::verdict::{Status, Verdict};
 pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptions) {
     let tidy = |mut problems: Vec<Problem>| {
         problems.iter_mut().for_each(|problem| {
-            problem.message = options.redactor.text(&problem.message, 16 << 10)
+            problem.message = options.redactor.text(&problem.message, 16 << 10);
         });
         problems.sort();
         problems.dedup();
         problems
     };
     for (row, member) in roster.iter().enumerate() {
-        let mut problems = missing_suites(member);
+        let reported: Vec<_> = member.jobs.iter().map(|job| job.header.suite.as_str()).collect();
+        let mut problems =
+            member.planned.map(|planned| planned.missing_suites(&reported)).unwrap_or_default();
         problems.extend(member.jobs.iter().flat_map(|job| mismatches(job, member)));
         for suite in &matrix.suites {
             let Some(column) = suite.columns.iter().find(|column| column.row == row) else {
@@ -50,32 +52,16 @@ pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptio
     if !matrix.rows.iter().any(Row::votes)
         && (matrix.problems.is_empty() || !matrix.rows.is_empty())
     {
-        matrix.problems.push(Problem::new(
-            ProblemKind::NoVotingRow,
-            "no row votes, so nothing shows that the tests pass",
-        ));
+        matrix.problems.push(Problem::no_voting_row());
     }
     matrix.problems = tidy(std::mem::take(&mut matrix.problems));
-}
-
-fn missing_suites(member: &Member) -> Vec<Problem> {
-    let missing = || Problem::new(ProblemKind::Missing, "no report");
-    match member.planned.map_or(&[][..], |row| &row.suites) {
-        [] if member.jobs.is_empty() => vec![missing()],
-        suites => {
-            let absent = suites
-                .iter()
-                .filter(|&suite| !member.jobs.iter().any(|job| job.header.suite == *suite));
-            absent.map(|suite| missing().in_suite(suite)).collect()
-        }
-    }
 }
 
 /// What the row expects and the job's machine is not, or is not known to be.
 fn mismatches(job: &Job, member: &Member) -> Vec<Problem> {
     let machine = &job.header.machine;
     let requirements = member.planned.iter().flat_map(|row| &row.expect).chain(&job.header.expect);
-    let unmet = requirements.filter(|_| !job.is_beside_report).filter_map(|requirement| {
+    let unmet = requirements.filter(|_| job.stands_alone()).filter_map(|requirement| {
         // Only what the machine leaves open is put to the sessions, such as Python's version.
         if requirement.condition.evaluate(machine).is_some() || job.sessions.is_empty() {
             return requirement.unmet(machine);
@@ -96,12 +82,14 @@ fn of_suite<'a>(
     results: &(impl Iterator<Item = &'a TestResult> + Clone),
     was_refused: bool,
 ) -> Vec<Problem> {
-    let reports = || jobs.iter().filter(|job| !job.is_beside_report);
+    let reports = || jobs.iter().filter(|job| job.stands_alone());
     let is_whole = |job: &&&Job| job.closing.is_some();
-    // JUnit that is cut off or empty says nothing against the report beside it.
-    let mut problems: Vec<_> = reports().flat_map(|job| job.problems.clone()).collect();
-    let unclaimed = jobs.iter().filter(|job| job.is_beside_report && !is_named_by(job, jobs));
-    problems.extend(unclaimed.flat_map(|job| job.problems.clone()));
+    // A copy that is cut off or empty says nothing against the report that has it all.
+    let mut problems: Vec<_> = jobs
+        .iter()
+        .filter(|job| job.kinship != Kinship::Copy)
+        .flat_map(|job| job.problems.clone())
+        .collect();
     if !was_refused
         && reports().filter(is_whole).any(|job| job.sessions.is_empty() && job.problems.is_empty())
     {
@@ -111,20 +99,15 @@ fn of_suite<'a>(
     if let Some(ending) = script_failure
         && problems.is_empty()
         && results.clone().all(|result| result.judgement.status() == Status::Passed)
-        && results.clone().any(|result| result.verdict().ran())
     {
-        let message = format!(
-            "the script ended with {ending}, so it may have stopped before a later session"
-        );
-        problems.push(Problem::new(ProblemKind::CommandFailed, message));
+        let kind = if results.clone().any(|result| result.verdict().ran()) {
+            ProblemKind::CommandFailed
+        } else {
+            ProblemKind::NothingRan
+        };
+        problems.push(Problem::new(kind, format!("the command ended with {ending}, so it may have stopped before a later session or test")));
     }
     problems
-}
-
-/// Whether a report says that its own session wrote this JUnit file.
-fn is_named_by(junit: &Job, jobs: &[&Job]) -> bool {
-    let name = junit.input.path.file_name().and_then(|name| name.to_str());
-    jobs.iter().flat_map(|job| &job.sessions).any(|session| session.info.junit.as_deref() == name)
 }
 
 fn shards(jobs: &[&Job]) -> Vec<Problem> {

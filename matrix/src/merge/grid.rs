@@ -1,16 +1,16 @@
 //! Judges every attempt, and lays the results out as test × row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::job::{Attempt, Job, Session};
+use super::job::{Attempt, Job, Kinship, Session};
 use super::names::Tests;
 use super::roster::Member;
-use crate::matrix::{Cell, Column, Invocation, Suite, TestResult};
-use crate::observation::Observation;
+use crate::matrix::{Cell, Challenge, Column, Invocation, Suite, TestResult};
+use crate::observation::{Observation, Outcome};
 use crate::report::Source;
 use crate::rule::{Expectation, RuleSet};
 use crate::verdict::judge;
@@ -30,35 +30,70 @@ pub(super) fn judge_all(
     let mut results = Results::default();
     let mut suites = BTreeMap::<&str, Vec<Column>>::new();
     for (row, (columns, own_results)) in judged.into_iter().enumerate() {
-        let numbers =
-            own_results.into_iter().map(|result| results.insert_full(result).0 as u32 + 1);
-        let numbers: Vec<_> = std::iter::once(0).chain(numbers).collect();
+        // Joining repeats leaves results behind that no cell has.
+        let mut own_results: Vec<_> = own_results.into_iter().map(Some).collect();
+        let mut numbers = vec![0; own_results.len() + 1];
         for (suite, mut column) in columns {
-            column.cells.iter_mut().for_each(|cell| cell.result = numbers[cell.result as usize]);
+            for cell in column.cells.iter_mut().filter(|cell| cell.result != 0) {
+                if let Some(result) = own_results[cell.result as usize - 1].take() {
+                    numbers[cell.result as usize] = results.insert_full(result).0 as u32 + 1;
+                }
+                cell.result = numbers[cell.result as usize];
+            }
             suites.entry(suite).or_default().push(Column { row, ..column });
         }
     }
-    let suites =
-        suites.into_iter().map(|(name, columns)| without_foreign_tests(name, columns, tests));
+    let suites = suites.into_iter().map(|(name, columns)| {
+        without_foreign_tests(name, columns, tests, markers(name, roster, tests))
+    });
     (suites.collect(), results.into_iter().collect())
 }
 
+fn markers(suite: &str, roster: &[Member], tests: &Tests) -> BTreeMap<String, BTreeSet<usize>> {
+    let jobs =
+        roster.iter().flat_map(|member| &member.jobs).filter(|job| job.header.suite == suite);
+    let mut markers = BTreeMap::<_, BTreeSet<_>>::new();
+    for session in jobs.flat_map(|job| &job.sessions) {
+        for (marker, marked) in &session.markers {
+            let names = marked.iter().filter_map(|&test| session.names.get(test as usize));
+            markers
+                .entry(marker.clone())
+                .or_default()
+                .extend(names.map(|&name| tests.of_name[name as usize] as usize));
+        }
+    }
+    markers
+}
+
 /// Columns are judged over the tests of all suites. This keeps those that the suite has.
-fn without_foreign_tests(name: &str, mut columns: Vec<Column>, tests: &Tests) -> Suite {
-    let is_own: Vec<_> = (0..tests.ids.len())
-        .map(|test| columns.iter().any(|column| column.cells[test].result != 0))
+fn without_foreign_tests(
+    name: &str,
+    mut columns: Vec<Column>,
+    tests: &Tests,
+    markers: BTreeMap<String, BTreeSet<usize>>,
+) -> Suite {
+    let own: Vec<_> = (0..tests.ids.len())
+        .filter(|&test| columns.iter().any(|column| column.cells[test].result != 0))
         .collect();
-    for column in columns.iter_mut().filter(|_| is_own.contains(&false)) {
-        column.cells = column
-            .cells
-            .iter()
-            .zip(&is_own)
-            .filter_map(|(&cell, &own)| own.then_some(cell))
+    let renumbered = |test: usize| own.binary_search(&test).ok();
+    for column in columns.iter_mut().filter(|_| own.len() < tests.ids.len()) {
+        column.cells = own.iter().map(|&test| column.cells[test]).collect();
+        let challenges = std::mem::take(&mut column.challenges).into_iter();
+        column.challenges = challenges
+            .filter_map(|challenge| {
+                Some(Challenge { test: renumbered(challenge.test)?, ..challenge })
+            })
             .collect();
     }
-    let tests =
-        tests.ids.iter().zip(is_own).filter(|&(_, own)| own).map(|(id, _)| id.clone()).collect();
-    Suite { name: name.to_owned(), tests, columns }
+    Suite {
+        name: name.to_owned(),
+        tests: own.iter().map(|&test| tests.ids[test].clone()).collect(),
+        markers: markers
+            .into_iter()
+            .map(|(marker, marked)| (marker, marked.into_iter().filter_map(renumbered).collect()))
+            .collect(),
+        columns,
+    }
 }
 
 struct Bench<'a> {
@@ -79,10 +114,11 @@ impl Bench<'_> {
             let column = columns.entry(&job.header.suite).or_insert_with(|| Column {
                 row: 0,
                 sessions: Vec::new(),
+                challenges: Vec::new(),
                 cells: vec![Cell::default(); self.tests.ids.len()],
             });
             for session in &job.sessions {
-                if !job.is_beside_report {
+                if job.stands_alone() {
                     let info = session.info.clone();
                     column.sessions.push(Invocation {
                         harness: info.harness,
@@ -90,9 +126,12 @@ impl Bench<'_> {
                         arguments: info.arguments,
                     });
                 }
-                self.session(job, session, &mut results, |test, cell, results| {
+                self.session(job, session, &mut results, |name, cell, results| {
+                    let test = self.tests.of_name[name] as usize;
                     is_reported[test] |= job.input.is_report;
-                    if !(job.is_beside_report && is_reported[test]) {
+                    let is_same_run = job.kinship == Kinship::Copy
+                        || job.kinship == Kinship::Beside && !self.tests.is_guess[name];
+                    if !(is_same_run && is_reported[test]) {
                         column.cells[test] = combined(column.cells[test], cell, results);
                     }
                 });
@@ -106,7 +145,25 @@ impl Bench<'_> {
                     .collect();
             }
         }
+        for job in &member.challenges {
+            if let Some(column) = columns.get_mut(job.header.suite.as_str()) {
+                column.challenges.extend(self.challenges(job));
+            }
+        }
         (columns, results)
+    }
+
+    /// What the tests did, with no rule to excuse it.
+    fn challenges(&self, job: &Job) -> Vec<Challenge> {
+        let chains = job.sessions.iter().flat_map(|session| {
+            session.attempts.chunk_by(|a, b| a.test == b.test).map(move |chain| (session, chain))
+        });
+        let each = chains.map(|(session, chain)| {
+            let result = result_of(chain, job, &Expectation::default());
+            let test = self.tests.of_name[session.names[chain[0].test as usize] as usize] as usize;
+            Challenge { test, verdict: result.verdict(), reason: result.reason(&[]) }
+        });
+        each.collect()
     }
 
     fn session(
@@ -125,6 +182,7 @@ impl Bench<'_> {
         let in_force: Vec<_> = in_force.collect();
         // Nearly every test has one attempt and no rule, and shares its observation with many others.
         let mut plain_results = HashMap::default();
+        let is_imported = session.info.harness == "junit";
         let mut remaining = &session.attempts[..];
         for (number, &name) in (0..).zip(&session.names) {
             let test = self.tests.of_name[name as usize] as usize;
@@ -137,7 +195,8 @@ impl Bench<'_> {
                     .get(marker)
                     .is_some_and(|tests| tests.binary_search(&number).is_ok())
             };
-            let expectation = self.rules.expectation(&self.naming[test], &in_force, has_marker);
+            let mut expectation = self.rules.expectation(&self.naming[test], &in_force, has_marker);
+            expectation.is_after_the_fact = is_imported;
             let chains = attempts
                 .chunk_by(|_, next| next.retry)
                 .chain(attempts.is_empty().then_some(attempts));
@@ -151,7 +210,7 @@ impl Bench<'_> {
                     _ => judged(),
                 };
                 let ms = chain.iter().map(|attempt| attempt.ms).max().unwrap_or(0);
-                place(test, Cell { result, ms }, results);
+                place(name as usize, Cell { result, ms }, results);
             }
         }
     }
@@ -160,8 +219,19 @@ impl Bench<'_> {
 fn result_of(chain: &[Attempt], job: &Job, expectation: &Expectation) -> TestResult {
     let attempts: Vec<_> =
         chain.iter().map(|attempt| &job.observations[attempt.observation as usize]).collect();
-    let mut result =
-        TestResult { judgement: judge(&attempts, expectation), attempts: distinct(attempts) };
+    // JUnit writes a failed attempt that was rerun as if it had passed.
+    let is_last_failed = attempts.last().is_some_and(|last| last.outcome == Outcome::Failed);
+    let failed = attempts.iter().filter(|attempt| {
+        is_last_failed
+            || matches!(attempt.outcome, Outcome::Failed | Outcome::Xfailed | Outcome::XfailCalled)
+    });
+    let (judgement, failed_tries) = (judge(&attempts, expectation), failed.count() as u32);
+    let mut result = TestResult {
+        judgement,
+        tries: chain.len() as u32,
+        failed_tries,
+        attempts: distinct(attempts),
+    };
     // The failure to show is one that no rule excuses.
     for attempt in &mut result.attempts {
         attempt.failures.sort_by_key(|failure| expectation.excuse(failure).is_some());
@@ -178,7 +248,7 @@ fn distinct<'a>(attempts: impl IntoIterator<Item = &'a Observation>) -> Vec<Obse
 /// Across sessions, repeats and reports of equal attempt, the worst verdict wins.
 fn combined(old: Cell, new: Cell, results: &mut Results) -> Cell {
     let ms = old.ms.max(new.ms);
-    if old.result == 0 || old.result == new.result {
+    if old.result == 0 {
         return Cell { ms, ..new };
     }
     let [first, second] = [old, new].map(|cell| &results[cell.result as usize - 1]);
@@ -188,6 +258,8 @@ fn combined(old: Cell, new: Cell, results: &mut Results) -> Cell {
     let lesser = better.attempts.iter().filter(|_| !worse.attempts.is_empty());
     let result = TestResult {
         judgement: worse.judgement,
+        tries: first.tries + second.tries,
+        failed_tries: first.failed_tries + second.failed_tries,
         attempts: distinct(worse.attempts.iter().chain(lesser)),
     };
     Cell { result: results.insert_full(result).0 as u32 + 1, ms }

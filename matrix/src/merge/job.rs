@@ -14,7 +14,7 @@ use crate::junit::{self, Unusable};
 use crate::observation::{Observation, Outcome};
 use crate::problem::{Problem, ProblemKind};
 use crate::redact::Redactor;
-use crate::report::{self, Closing, Digest, Header, Origin, Record, SessionInfo, Source};
+use crate::report::{self, Closing, Digest, Header, Record, SessionInfo};
 
 /// Past this many failures in one file, the matrix keeps their messages and not their traces.
 const MAX_TRACES: usize = 200;
@@ -26,8 +26,17 @@ pub(super) struct Job {
     pub(super) observations: Vec<Observation>,
     pub(super) problems: Vec<Problem>,
     pub(super) closing: Option<Closing>,
-    /// For JUnit: whether a report of the same job tells of its tests too.
-    pub(super) is_beside_report: bool,
+    pub(super) kinship: Kinship,
+}
+
+/// How a JUnit file stands to the reports. A report stands alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kinship {
+    Alone,
+    /// It is of the same job as a report, and may or may not be of the same command.
+    Beside,
+    /// A report says that its own session wrote it.
+    Copy,
 }
 
 #[derive(Default)]
@@ -53,6 +62,10 @@ pub(super) struct Attempt {
 }
 
 impl Job {
+    pub(super) fn stands_alone(&self) -> bool {
+        self.kinship == Kinship::Alone
+    }
+
     /// The facts that rules see in `session`.
     pub(super) fn facts(&self, session: &Session) -> Facts {
         let mut facts = self.header.machine.clone();
@@ -72,11 +85,14 @@ pub(super) fn read(
     let flaw = if input.is_report {
         report::read(file, |record| builder.add(record)).err()
     } else {
-        builder.header = Some(bare_header(&input, options));
+        builder.header = Some(Header::bare(
+            options.redactor.name(&input.bare_row()).into_owned(),
+            options.default_suite.to_owned(),
+        ));
         let info = SessionInfo { harness: "junit".into(), ..SessionInfo::default() };
         builder.sessions.push(Session { info, is_closed: true, ..Session::default() });
         let flaw = junit::read(file, 0, |record| {
-            builder.add(record).expect("JUnit's records are in order")
+            builder.add(record).expect("JUnit's records are in order");
         })
         .err();
         if !input.was_named && flaw == Some(Unusable::OtherRoot("coverage".into())) {
@@ -114,25 +130,8 @@ pub(super) fn read(
         observations,
         problems,
         closing,
-        is_beside_report: false,
+        kinship: Kinship::Alone,
     }))
-}
-
-fn bare_header(input: &Input, options: &MergeOptions) -> Header {
-    Header {
-        version: report::VERSION,
-        row: options.redactor.name(&input.bare_row()).into_owned(),
-        suite: options.default_suite.to_owned(),
-        shard: None,
-        attempt: 1,
-        source: Source::Unverified,
-        origin: Origin::default(),
-        command: Vec::new(),
-        machine: Facts::default(),
-        devices: Vec::new(),
-        expect: Vec::new(),
-        rules: Vec::new(),
-    }
 }
 
 struct Builder<'a> {
@@ -174,7 +173,7 @@ impl<'a> Builder<'a> {
             }
             Record::Report(header) => self.header = Some(*header),
             Record::Session(info) => {
-                self.sessions.push(Session { info: *info, ..Session::default() })
+                self.sessions.push(Session { info: *info, ..Session::default() });
             }
             Record::Tests { session, ids, markers } => {
                 let session = self.session(session)?;
@@ -184,7 +183,7 @@ impl<'a> Builder<'a> {
                 }
             }
             Record::Share { session, whole, own } => {
-                self.session(session)?.share = Some((whole, own))
+                self.session(session)?.share = Some((whole, own));
             }
             Record::Start { .. } => {}
             Record::Result(report::Attempt { session, test, ms, retry, seen }) => {
@@ -196,7 +195,7 @@ impl<'a> Builder<'a> {
                 session.attempts.push(Attempt { test, observation, ms, retry });
             }
             Record::Problem(problem) => self.problems.push(problem),
-            Record::SessionEnd { session } => self.session(session)?.is_closed = true,
+            Record::SessionEnd { session, .. } => self.session(session)?.is_closed = true,
             Record::End(closing) => self.closing = Some(closing),
         }
         Ok(())

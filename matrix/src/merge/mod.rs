@@ -58,6 +58,10 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, Differ
             Err(problem) => problems.push(problem),
         }
     }
+    if options.is_one_job {
+        // A challenge, too, has something to say of itself.
+        jobs.iter_mut().for_each(|job| job.header.is_challenge = false);
+    }
     let origin = roster::common_origin(&jobs)?;
     let roster = roster::assign(jobs, options.plan);
     let rules =

@@ -16,6 +16,8 @@ pub(super) struct Tests {
     pub(super) ids: Vec<String>,
     /// For each name, its index in `ids`.
     pub(super) of_name: Vec<u32>,
+    /// For each name, whether it joined a node id only by the end of that.
+    pub(super) is_guess: Vec<bool>,
 }
 
 impl Names {
@@ -40,10 +42,11 @@ impl Names {
                 *name = redacted;
             }
         });
-        respell_as_node_ids(&mut names);
+        let mut is_guess = vec![false; names.len()];
+        respell_as_node_ids(&mut names, &mut is_guess);
         let mut sorted: Vec<_> = names.into_iter().zip(0..).collect();
         sorted.par_sort_unstable();
-        let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()] };
+        let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()], is_guess };
         for (id, name) in sorted {
             if tests.ids.last() != Some(&id) {
                 tests.ids.push(id);
@@ -58,7 +61,7 @@ impl Names {
 ///
 /// JUnit's names start at pytest's rootdir, which may lie below the repository's root. So a name
 /// also joins a node id whose dotted form it ends, if there is only one such.
-fn respell_as_node_ids(names: &mut [String]) {
+fn respell_as_node_ids(names: &mut [String], is_guess: &mut [bool]) {
     let (nodes, others): (Vec<usize>, Vec<usize>) =
         (0..names.len()).partition(|&name| test_id::file(&names[name]).is_some());
     if nodes.is_empty() || others.is_empty() {
@@ -80,7 +83,7 @@ fn respell_as_node_ids(names: &mut [String]) {
         let exact =
             found.iter().filter(|&&(start, _)| start == 0).min_by_key(|&&(_, node)| &names[node]);
         if let Some(&(_, node)) = exact.or(found.first().filter(|_| found.len() == 1)) {
-            names[name] = names[node].clone();
+            (names[name], is_guess[name]) = (names[node].clone(), exact.is_none());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::DifferentCommits;
-use super::job::Job;
+use super::job::{Job, Kinship};
 use crate::facts::Facts;
 use crate::matrix::{Role, Row};
 use crate::plan::{Plan, PlannedRow};
@@ -19,11 +19,12 @@ pub(super) struct Member<'a> {
     pub(super) planned: Option<&'a PlannedRow>,
     /// Reports come before JUnit.
     pub(super) jobs: Vec<Job>,
+    pub(super) challenges: Vec<Job>,
 }
 
 impl Member<'_> {
     pub(super) fn row(&self) -> Row {
-        let telling = || self.jobs.iter().filter(|job| !job.is_beside_report);
+        let telling = || self.jobs.iter().filter(|job| job.stands_alone());
         let sessions =
             || telling().flat_map(|job| &job.sessions).map(|session| &session.info.python);
         let mut machine = self.planned.map(PlannedRow::facts).unwrap_or_default();
@@ -33,7 +34,10 @@ impl Member<'_> {
             id: self.id.clone(),
             role: self.role,
             source: telling().map(|job| job.header.source).max(),
+            unverified: telling().any(|job| job.header.command.is_empty()),
+            attempt: telling().map(|job| job.header.attempt).max().unwrap_or(0),
             outside_ci: telling().any(|job| job.header.origin.outside_ci),
+            time: telling().map(|job| job.header.origin.time).max().unwrap_or(0),
             machine,
             devices: self.jobs.first().map(|job| job.header.devices.clone()).unwrap_or_default(),
             problems: Vec::new(),
@@ -76,7 +80,13 @@ pub(super) fn assign(mut jobs: Vec<Job>, plan: Option<&Plan>) -> Vec<Member<'_>>
         let role = if row.required { Role::Required } else { Role::Optional };
         members.insert(
             row.id.clone(),
-            Member { id: row.id.clone(), role, planned: Some(row), jobs: Vec::new() },
+            Member {
+                id: row.id.clone(),
+                role,
+                planned: Some(row),
+                jobs: Vec::new(),
+                challenges: Vec::new(),
+            },
         );
     }
     for mut job in jobs {
@@ -86,6 +96,7 @@ pub(super) fn assign(mut jobs: Vec<Job>, plan: Option<&Plan>) -> Vec<Member<'_>>
             role,
             planned: None,
             jobs: Vec::new(),
+            challenges: Vec::new(),
         });
         if let Some(row) = member.planned {
             let declared = row.declared.clone().filter(|_| job.header.source == Source::Unverified);
@@ -97,9 +108,13 @@ pub(super) fn assign(mut jobs: Vec<Job>, plan: Option<&Plan>) -> Vec<Member<'_>>
         if role == Role::Required && member.planned.is_none() {
             member.role = role;
         }
-        member.jobs.push(job);
+        if job.header.is_challenge { member.challenges.push(job) } else { member.jobs.push(job) }
     }
-    members.values_mut().for_each(|member| keep_highest_attempts(&mut member.jobs));
+    members.retain(|_, member| member.planned.is_some() || !member.jobs.is_empty());
+    members
+        .values_mut()
+        .flat_map(|member| [&mut member.jobs, &mut member.challenges])
+        .for_each(keep_highest_attempts);
     members.into_values().collect()
 }
 
@@ -110,9 +125,7 @@ fn place(job: &Job, plan: Option<&Plan>) -> (String, Role) {
     let is_declared = header.source == Source::Declared;
     let is_second_hand = is_declared || header.origin.outside_ci;
     match plan.row(&header.row) {
-        Some(row)
-            if !is_second_hand || row.declared.is_some() || row.outside_ci && !is_declared =>
-        {
+        Some(row) if row.accepts(is_declared, header.origin.outside_ci) => {
             (header.row.clone(), Role::Required)
         }
         Some(_) => (
@@ -134,7 +147,7 @@ fn attach_junit_to_reports(jobs: &mut [Job]) {
         if junit.input.is_report {
             continue;
         }
-        let reports = || jobs.iter().filter(|job| job.input.is_report);
+        let reports = || jobs.iter().filter(|job| job.input.is_report && !job.header.is_challenge);
         let beside = || {
             reports().filter(|job| {
                 (&job.input.root, &job.input.folder) == (&junit.input.root, &junit.input.folder)
@@ -146,15 +159,13 @@ fn attach_junit_to_reports(jobs: &mut [Job]) {
         let shares_an_artifact = |job: &&Job| {
             junit.input.folder.is_some() && beside().all(|other| other.header.row == job.header.row)
         };
-        let owner =
-            (beside().find(names_it)).or_else(|| beside().find(shares_an_artifact)).or_else(|| {
-                reports()
-                    .filter(|job| job.header.row == junit.header.row)
-                    .max_by_key(|job| job.header.attempt)
-            });
-        if let Some(owner) = owner.map(|job| job.header.clone()) {
-            jobs[index].header = owner;
-            jobs[index].is_beside_report = true;
+        let attempt = |job: &&Job| job.header.attempt;
+        let writer = beside().filter(names_it).max_by_key(attempt).map(|job| (job, Kinship::Copy));
+        let neighbour = (beside().filter(shares_an_artifact).max_by_key(attempt)).or_else(|| {
+            reports().filter(|job| job.header.row == junit.header.row).max_by_key(attempt)
+        });
+        if let Some((owner, kinship)) = writer.or(neighbour.map(|job| (job, Kinship::Beside))) {
+            (jobs[index].header, jobs[index].kinship) = (owner.header.clone(), kinship);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The rows and suites that a commit must have reports for.
 
 pub(crate) mod conventions;
+mod enforce;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,8 +9,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
+use crate::config::Launch;
 use crate::facts::{Facts, Value};
 use crate::files::{FileError, read_text};
+use crate::problem::{Problem, ProblemKind};
 use crate::text::suggestion;
 
 const VERSION: u32 = 1;
@@ -42,6 +45,10 @@ pub struct PlannedRow {
     pub outside_ci: bool,
     /// Facts that stand in for a probe.
     pub declared: Option<Facts>,
+    #[serde(skip)]
+    pub declared_in: Option<PathBuf>,
+    #[serde(skip)]
+    pub launch: Launch,
     /// The matrix file that the row came from.
     #[serde(skip)]
     pub listed_in: Option<PathBuf>,
@@ -117,12 +124,32 @@ impl PlannedRow {
             required: true,
             outside_ci: false,
             declared: None,
+            declared_in: None,
+            launch: Launch::default(),
             listed_in: None,
         }
     }
 
     pub fn is_in_tier(&self, tier: &str) -> bool {
         self.tiers.is_empty() || self.tiers.iter().any(|name| name == tier)
+    }
+
+    /// Whether a report of that kind can fill the row.
+    pub(crate) fn accepts(&self, is_declared: bool, is_outside_ci: bool) -> bool {
+        self.declared.is_some() || !is_declared && (self.outside_ci || !is_outside_ci)
+    }
+
+    /// A problem for each suite that the row must report and that is not among `reported`.
+    pub(crate) fn missing_suites(&self, reported: &[&str]) -> Vec<Problem> {
+        let missing = || Problem::new(ProblemKind::Missing, "no report");
+        if self.suites.is_empty() && reported.is_empty() {
+            return vec![missing()];
+        }
+        self.suites
+            .iter()
+            .filter(|suite| !reported.contains(&suite.as_str()))
+            .map(|suite| missing().in_suite(suite))
+            .collect()
     }
 
     /// The `row.KEY` facts.

@@ -51,8 +51,10 @@ pub enum Record {
     },
     Result(Attempt),
     Problem(Problem),
+    /// `exit` is the harness's own status, from the last of its processes that gave one.
     SessionEnd {
         session: u32,
+        exit: Option<i32>,
     },
     End(Closing),
 }
@@ -60,10 +62,16 @@ pub enum Record {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     pub version: u32,
+    /// The release that wrote it.
+    #[serde(default)]
+    pub written_by: String,
     pub row: String,
     pub suite: String,
     pub shard: Option<Shard>,
     pub attempt: u32,
+    /// Whether this is a run of `--challenge-skips`, which has no vote.
+    #[serde(default)]
+    pub is_challenge: bool,
     pub source: Source,
     pub origin: Origin,
     pub command: Vec<String>,
@@ -74,13 +82,35 @@ pub struct Header {
     pub rules: Vec<Rule>,
 }
 
+impl Header {
+    /// The header of results that say nothing of themselves.
+    pub fn bare(row: String, suite: String) -> Self {
+        Self {
+            version: VERSION,
+            written_by: concat!("gpumatrix ", env!("CARGO_PKG_VERSION")).into(),
+            row,
+            suite,
+            shard: None,
+            attempt: 1,
+            is_challenge: false,
+            source: Source::Unverified,
+            origin: Origin::default(),
+            command: Vec::new(),
+            machine: Facts::default(),
+            devices: Vec::new(),
+            expect: Vec::new(),
+            rules: Vec::new(),
+        }
+    }
+}
+
 /// Where a row's facts came from, from the most trusted to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Probed,
     Declared,
-    /// JUnit alone: no probe and no exit code.
+    /// JUnit alone, with no facts.
     Unverified,
 }
 
@@ -93,12 +123,36 @@ pub struct Origin {
     /// The pull request's own commit, where `commit` is a test merge.
     pub head: Option<String>,
     pub branch: Option<String>,
+    pub default_branch: Option<String>,
     pub pull_request: Option<u64>,
     /// The Actions event, such as `push` or `schedule`.
     pub event: Option<String>,
     pub run_id: Option<u64>,
-    /// Seconds since 1970.
+    /// Milliseconds since 1970.
     pub time: u64,
+}
+
+impl Origin {
+    /// Whether the results are of code that has been merged: not a pull request's, nor another branch's.
+    pub fn is_of_default_branch(&self) -> bool {
+        let is_default = |branch: &str| match &self.default_branch {
+            Some(default) => branch == default,
+            None => {
+                self.event.as_deref() == Some("schedule")
+                    || ["main", "master", "trunk", "develop"].contains(&branch)
+            }
+        };
+        let is_proposal = self
+            .event
+            .as_ref()
+            .is_some_and(|event| event.starts_with("pull_request") || event == "merge_group");
+        self.pull_request.is_none() && !is_proposal && self.branch.as_deref().is_none_or(is_default)
+    }
+
+    /// Whether the results are of `sha`, or of its test merge.
+    pub fn is_of(&self, sha: &str) -> bool {
+        [&self.commit, &self.head].into_iter().flatten().any(|commit| commit == sha)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -127,6 +181,8 @@ pub struct Attempt {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Closing {
+    /// How the command ended, the last time that it ran.
+    pub command: Option<Ending>,
     /// How a script ended, if it failed in a way that one of its sessions did too.
     ///
     /// That session's verdicts explain it only while they are not green: otherwise the script may

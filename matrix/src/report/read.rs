@@ -8,13 +8,13 @@ use crate::files::newer_format;
 /// The longest line that is read. The writer stays far below it.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// Gives each record to `visit`, until the end or the first line that cannot be read.
+/// Gives each record to `visit`, and names the first line that cannot be read.
 pub fn read(
     input: impl Read,
     mut visit: impl FnMut(Record) -> Result<(), String>,
 ) -> Result<(), String> {
     let mut input = BufReader::with_capacity(1 << 16, input);
-    let mut line = Vec::new();
+    let (mut line, mut outcome) = (Vec::new(), Ok(()));
     for number in 1_u64.. {
         line.clear();
         (&mut input)
@@ -22,7 +22,7 @@ pub fn read(
             .read_until(b'\n', &mut line)
             .map_err(|error| error.to_string())?;
         if line.is_empty() {
-            return if number == 1 { Err("the file is empty".into()) } else { Ok(()) };
+            return if number == 1 { Err("the file is empty".into()) } else { outcome };
         }
         if line.len() as u64 == MAX_LINE_BYTES {
             return Err(format!("line {number} is longer than {} MiB", MAX_LINE_BYTES >> 20));
@@ -39,16 +39,25 @@ pub fn read(
             return Err(format!("it is cut off in line {number}"));
         }
         let text = str::from_utf8(json).map_err(|error| error.to_string());
-        text.and_then(|text| serde_json::from_str(text).map_err(|error| error.to_string()))
-            .and_then(&mut visit)
-            .map_err(|cause| {
-                format!(
-                    "line {number} is damaged: {}",
-                    cause.split(" at line").next().unwrap_or_default()
-                )
-            })?;
+        let visited = text
+            .and_then(|text| serde_json::from_str(text).map_err(|error| error.to_string()))
+            .and_then(&mut visit);
+        if let Err(cause) = visited {
+            outcome = outcome.and(Err(format!(
+                "line {number} is damaged: {}",
+                cause.split(" at line").next().unwrap_or_default()
+            )));
+            // Later records go by the numbers that these give out.
+            if number == 1
+                || [&br#"{"session":"#[..], br#"{"tests":"#, br#"{"report":"#]
+                    .iter()
+                    .any(|start| json.starts_with(start))
+            {
+                break;
+            }
+        }
     }
-    Ok(())
+    outcome
 }
 
 fn check_version(first_line: &[u8]) -> Result<(), String> {

@@ -47,7 +47,7 @@ fn other_dialects() {
 <testcase classname="G" name="B" result="completed"><failure message="g.cc:4&#10;Expected 1"/><skipped/></testcase>
 <testcase classname="c_missing" name="c_missing" status="notrun"><skipped message="Unable to find executable"/></testcase>
 <testcase classname="c_segv" name="c_segv" status="fail"><failure message="SEGFAULT"/></testcase>
-<testcase classname="c_out" name="c_out"><failure message="Failed"/><system-out>no device</system-out></testcase>
+<testcase classname="c_out" name="c_out" status="fail"><failure message="Failed"/><system-out>no device</system-out></testcase>
 <testcase classname="n" name="flaky"><flakyFailure message="once"/></testcase>
 <testcase classname="n" name="slow"><failure type="test timeout"/><rerunFailure type="test timeout"/></testcase>
 <testcase classname="j" name="retried"><failure/></testcase><testcase classname="j" name="retried"/>

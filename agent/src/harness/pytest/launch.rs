@@ -14,7 +14,7 @@ use gpumatrix_matrix::ending::Ending;
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::Closing;
 use gpumatrix_matrix::text::{bounded, counted};
-use tokio::sync::{OnceCell, RwLock, SetOnce};
+use tokio::sync::{OnceCell, Semaphore, SetOnce};
 use tokio::time::{Instant, sleep};
 
 use super::conversation::converse;
@@ -27,8 +27,22 @@ use crate::run::session::Session;
 
 /// A launcher may have packages to install before pytest starts.
 const LEAST_START_UP: Duration = Duration::from_mins(1);
+/// Shorter than any pytest takes to start and fail.
+const LOOK_FOR_STRAYS: Duration = Duration::from_millis(40);
+const NEVER_TWICE: &str =
+    "a script is never run twice; wrap each pytest in it with `gpumatrix run --` instead";
 const ABOUT_THE_PLUGIN: &str = "The plugin gets into pytest through PYTHONPATH and PYTEST_PLUGINS, and finds the agent through \
-    GPUMATRIX_AGENT: a script that sets PYTHONPATH or PYTEST_PLUGINS must append to them, and tox must pass all three";
+    GPUMATRIX_AGENT: a script that sets PYTHONPATH or PYTEST_PLUGINS must append to them, tox must pass all three, and `python -I` ignores them";
+
+/// The shares of the GPU, of which each running test holds one.
+pub(super) const WHOLE_GPU: u32 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub(super) enum Death {
+    By(Ending),
+    /// We killed it, or nobody saw.
+    Unknown,
+}
 
 pub(super) struct Launch<'l, 'a> {
     pub(super) run: &'l Run<'a>,
@@ -50,18 +64,20 @@ pub(super) struct Invocation<'a> {
     pub(super) status: Cell<Option<i32>>,
     /// Whether one of its processes died or was poisoned, which is on record.
     pub(super) had_fault: Cell<bool>,
+    /// How its main process died, if that is on record as a fault.
+    pub(super) death: Cell<Option<Death>>,
     pub(super) had_collection_error: Cell<bool>,
     /// The tests whose last verdict here accounts for a non-zero status.
     pub(super) troubled: RefCell<HashSet<usize>>,
     /// Held by each running test under xdist, and by an exclusive one alone.
-    pub(super) gpu: std::sync::Arc<RwLock<()>>,
+    pub(super) gpu: std::sync::Arc<Semaphore>,
     pub(super) running: Cell<usize>,
     pub(super) last_sign_of_life: Cell<Instant>,
 }
 
 pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io::Result<()> {
     let mut listener = Listener::bind()?;
-    let resumed = run.resumable.get().filter(|_| !turn.leads && turn.lane.is_none());
+    let resumed = run.resumable.get().filter(|_| !turn.is_first);
     let launch = Launch {
         run,
         turn,
@@ -80,6 +96,7 @@ pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io
 
     let looks_direct = own_arguments(&run.settings.suite.command).is_some();
     let (mut conversations, mut connections) = (FuturesUnordered::new(), 0);
+    let (census, mut has_seen_stray) = (tree.census(), false);
     let ending = {
         let mut ended = std::pin::pin!(run.wait(&mut tree));
         loop {
@@ -97,6 +114,11 @@ pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io
                 }
                 Some(()) = conversations.next() => {}
                 () = sleep(patience), if is_watched => break None,
+                () = sleep(LOOK_FOR_STRAYS), if conversations.is_empty() && !looks_direct && !has_seen_stray => {
+                    let stray = census.take().iter().find_map(|process| pytest.why_unreachable(process));
+                    has_seen_stray = stray.is_some();
+                    stray.into_iter().for_each(|why| run.problem(ProblemKind::NothingRan, format!("a pytest session is not recorded: {why}")));
+                }
             }
         }
     };
@@ -141,40 +163,63 @@ impl Launch<'_, '_> {
         for invocation in invocations.iter().filter(|invocation| !invocation.is_direct) {
             let Some(session) = invocation.session.get() else { continue };
             session.close(run);
-            let (unfinished, retryable) = (session.pending().len(), session.requeue_failures());
-            if retryable > 0 || unfinished > 0 && invocation.had_fault.get() {
-                let lost = format!(
-                    "{} did not run, and {} not tried again",
-                    counted(unfinished, "test"),
-                    counted(retryable, "failure") + if retryable == 1 { " was" } else { " were" }
-                );
-                let advice = "a script is never run twice; wrap each pytest in it with `gpumatrix run --` instead";
-                run.progress.note_once(format!("{lost}: {advice}"));
+            let unfinished = if invocation.had_fault.get() { session.pending().len() } else { 0 };
+            for (count, what) in [
+                (unfinished, "did not run"),
+                (session.requeue_failures(), "failed and had no retry"),
+            ] {
+                if count > 0 {
+                    run.progress
+                        .note_once(format!("{} {what}: {NEVER_TWICE}", counted(count, "test")));
+                }
             }
         }
+        run.closing.update(|closing| Closing { command: ending, ..closing });
         let Some(ending) = ending else {
             return self.fail("the command hung while no pytest was running".into());
         };
-        let explains = |invocation: &Rc<Invocation>| {
-            let status = invocation.status.get().unwrap_or(1);
-            // Scripts and tox often turn any failure into 1.
-            invocation.had_fault.get()
-                || ending == Ending::Code(status)
-                || status != 0 && !invocation.is_direct && ending == Ending::Code(1)
-        };
+        let failed = |why: &str| self.fail(format!("the command ended with {ending}, {why}"));
         match &invocations[..] {
             [] if run.is_stopping() => {}
             [] if ending == Ending::SUCCESS => {
-                let hint = "For a harness other than pytest or GoogleTest, use --junit";
-                run.problem(ProblemKind::NothingRan, format!("no pytest session was seen. {ABOUT_THE_PLUGIN}. {hint}"));
+                let hint =
+                    "Options such as --collect-only run no test, and other harnesses need --junit";
+                run.problem(
+                    ProblemKind::NothingRan,
+                    format!("no pytest session was seen. {hint}. {ABOUT_THE_PLUGIN}"),
+                );
             }
-            [] => self.fail(format!("the command ended with {ending} before any pytest session was seen. {ABOUT_THE_PLUGIN}")),
+            [] => failed(&format!("before any pytest session was seen. {ABOUT_THE_PLUGIN}")),
             _ if ending == Ending::SUCCESS => {}
-            [only] if only.is_direct && explains(only) => {}
-            [only] if only.is_direct => self.fail(format!("the command ended with {ending}, which no test explains")),
-            several if several.iter().any(explains) => run.closing.set(Closing { script_failure: Some(ending) }),
-            _ => self.fail(format!("the script ended with {ending}, which none of its sessions explains. {ABOUT_THE_PLUGIN}")),
+            [only] if only.is_direct && only.explains(ending) => {}
+            [only] if only.is_direct => failed("which no test explains"),
+            several if several.iter().any(|one| one.explains(ending)) => {
+                run.closing.update(|closing| Closing { script_failure: Some(ending), ..closing });
+            }
+            _ => failed(&format!("which none of its sessions explains. {ABOUT_THE_PLUGIN}")),
         }
+    }
+}
+
+impl Invocation<'_> {
+    /// Whether what is on record accounts for the command's `ending`, which is not a success.
+    fn explains(&self, ending: Ending) -> bool {
+        let is_red_anyway = self.had_fault.get() && !self.troubled.borrow().is_empty();
+        is_red_anyway
+            || match (self.death.get(), self.status.get().unwrap_or(1)) {
+                // Shells and launchers pass a signal on as a code.
+                (Some(Death::By(Ending::Signal(signal))), _) => {
+                    [Ending::Signal(signal), Ending::Code(128 + signal), Ending::Code(256 - signal)]
+                        .contains(&ending)
+                }
+                (Some(Death::By(death)), _) => death == ending,
+                (Some(Death::Unknown), _) => true,
+                // Scripts and tox often turn any failure into 1.
+                (None, status) => {
+                    ending == Ending::Code(status)
+                        || status != 0 && !self.is_direct && ending == Ending::Code(1)
+                }
+            }
     }
 }
 

@@ -3,6 +3,7 @@
 mod conversation;
 mod launch;
 mod naming;
+mod outcome;
 mod protocol;
 
 use std::ffi::OsString;
@@ -15,10 +16,24 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{Harness, Turn};
+use crate::process::Sighting;
 use crate::run::RunArgs;
 use crate::run::context::Run;
 
 pub(crate) const PLUGIN: &str = "pytest_gpumatrix";
+
+const LAUNCHERS: [&str; 10] = [
+    "compute-sanitizer",
+    "conda",
+    "env",
+    "nice",
+    "numactl",
+    "pixi",
+    "poetry",
+    "taskset",
+    "uv",
+    "xvfb-run",
+];
 
 macro_rules! sources {
     ($($name:literal),*) => {
@@ -29,6 +44,7 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources![
     "__init__.py",
     "accounts.py",
+    "challenge.py",
     "collection.py",
     "context.py",
     "interpreter.py",
@@ -52,8 +68,17 @@ pub(super) fn own_arguments(command: &[String]) -> Option<&[String]> {
     };
     // The first `pytest` of `uv run --with pytest pytest` is not the program.
     let position = command.iter().position(is_pytest)?;
-    let repeats = command[position + 1..].iter().take_while(|word| is_pytest(word)).count();
-    Some(&command[position + 1 + repeats..])
+    let own = &command[position
+        + 1
+        + command[position + 1..].iter().take_while(|word| is_pytest(word)).count()..];
+    // With no arguments to compare, `make pytest` and `sh ci.sh pytest` look like launchers too.
+    let is_launcher = |word: &String| {
+        LAUNCHERS
+            .iter()
+            .any(|launcher| Path::new(word).file_stem().is_some_and(|stem| stem == *launcher))
+    };
+    (!own.is_empty() || position == 0 || command[position - 1] == "-m" || is_launcher(&command[0]))
+        .then_some(own)
 }
 
 impl Pytest {
@@ -65,11 +90,14 @@ impl Pytest {
                     "-j needs a command that is one pytest or one GoogleTest program"
                 );
             };
-            let counts = own.iter().enumerate().filter_map(|(index, word)| match word.as_str() {
-                "-n" | "--numprocesses" => own.get(index + 1).map(String::as_str),
-                word => word.strip_prefix("--numprocesses=").or_else(|| word.strip_prefix("-n")),
-            });
-            if counts.last().is_some_and(|count| count != "0") {
+            let mut counts =
+                own.iter().enumerate().filter_map(|(index, word)| match word.as_str() {
+                    "-n" | "--numprocesses" => own.get(index + 1).map(String::as_str),
+                    word => {
+                        word.strip_prefix("--numprocesses=").or_else(|| word.strip_prefix("-n"))
+                    }
+                });
+            if counts.next_back().is_some_and(|count| count != "0") {
                 return Err(both_distribute());
             }
         }
@@ -82,6 +110,33 @@ impl Pytest {
         let drawn =
             || if arguments.shard.is_some() { 0 } else { std::process::id() }.to_string().into();
         Ok(Self { home, hash_seed: given.unwrap_or_else(drawn) })
+    }
+
+    /// Why the plugin cannot get into `process`, if that is a pytest which would run tests.
+    fn why_unreachable(&self, process: &Sighting) -> Option<&'static str> {
+        let words: Vec<_> = process.arguments.iter().map(String::as_str).collect();
+        let is_python = Path::new(words.first()?).file_name()?.to_str()?.starts_with("python");
+        let program = words.iter().skip(1).position(|word| !word.starts_with('-'))? + 1;
+        let is_inquiry = words
+            .iter()
+            .any(|word| ["--version", "--help", "-h", "--co", "--collect-only"].contains(word));
+        if !is_python || is_inquiry || Path::new(words[program]).file_name()? != "pytest" {
+            return None;
+        }
+        let home = self.home.path().to_str()?;
+        let has = |name: &str, part: &str| {
+            process
+                .environment
+                .iter()
+                .any(|entry| entry.strip_prefix(name).is_some_and(|value| value.contains(part)))
+        };
+        if words[..program].iter().any(|word| ["-I", "-E"].contains(word)) {
+            Some("with -I or -E, Python ignores PYTHONPATH")
+        } else if !has("PYTHONPATH=", home) {
+            Some("the script overwrote PYTHONPATH, and must append to it")
+        } else {
+            (!has("GPUMATRIX_AGENT=", "")).then_some("the script did not pass GPUMATRIX_AGENT on")
+        }
     }
 
     fn inject(&self, command: &mut Command, address: &Path) {

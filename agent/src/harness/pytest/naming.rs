@@ -1,12 +1,10 @@
-//! Turns what the plugin says of files, items and phases into ids and observations.
+//! Turns what the plugin says of files and items into ids.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Outcome, Phase};
-
-use super::protocol::{Account, Hello, Listing};
+use super::protocol::{Hello, Listing};
 use crate::origin::real;
 use crate::run::session::Listed;
 
@@ -31,9 +29,7 @@ impl Namer {
     pub(super) fn file(&mut self, path: &Path) -> &str {
         self.names.entry(path.to_owned()).or_insert_with(|| {
             let real = real(path);
-            let site = path
-                .ancestors()
-                .find(|above| above.ends_with("site-packages") || above.ends_with("dist-packages"));
+            let site = gpumatrix_matrix::test_id::installed_in(path);
             let mut roots = site.into_iter().chain(self.roots.iter().map(PathBuf::as_path));
             let relative = roots
                 .find_map(|root| path.strip_prefix(root).or_else(|_| real.strip_prefix(root)).ok());
@@ -56,15 +52,15 @@ impl Namer {
     pub(super) fn items(&mut self, listing: Listing) -> Result<Vec<Listed>, &'static str> {
         let files: Vec<Rc<Path>> = listing.files.into_iter().map(Rc::from).collect();
         let mut items = Vec::with_capacity(listing.tests.len());
-        for (file, name, repeat) in listing.tests {
+        for (file, name, repeat, excuses) in listing.tests {
             let mut item = self.node(files.get(file).ok_or("no such file")?.clone(), &name, repeat);
             let earlier = self
                 .occurrences
                 .entry(item.key.clone())
                 .and_modify(|count| *count += 1)
                 .or_default();
-            if *earlier > 0 {
-                item.key = format!("{}\0{earlier}", item.key);
+            if *earlier > 0 || excuses > 0 {
+                item.key = format!("{}\0{earlier}\0{excuses}", item.key);
             }
             items.push(item);
         }
@@ -75,52 +71,6 @@ impl Namer {
             }
         }
         Ok(items)
-    }
-
-    /// Adds what a phase did to what is known of an attempt.
-    pub(super) fn observe(&mut self, seen: &mut Observation, account: Account) {
-        let Account { phase, outcome, xfail, called, subtest, message, trace, output, place } =
-            account;
-        let phase = match phase.as_deref() {
-            Some("collect") => Phase::Collect,
-            Some("call") => Phase::Call,
-            Some("teardown") => Phase::Teardown,
-            _ => Phase::Setup,
-        };
-        let location = place
-            .map(|(path, line)| format!("{}:{}", self.file(&path), line.unwrap_or(0)))
-            .unwrap_or_default();
-        let message = if message.is_empty() { trace.trim() } else { message.trim() }.to_owned();
-        let failure = Failure::raised(phase, message, trace);
-        let told = match (outcome.as_str(), xfail) {
-            // A mark would excuse even a hang.
-            ("skipped", Some(_)) if failure.kind == FailureKind::Timeout => {
-                Observation::failed(failure)
-            }
-            ("passed" | "skipped", _) if subtest => return,
-            ("passed", None) => return,
-            ("passed", Some(reason)) => Observation::new(Outcome::Xpassed, reason),
-            ("skipped", Some(reason)) => {
-                let outcome = if called { Outcome::XfailCalled } else { Outcome::Xfailed };
-                Observation::new(outcome, reason.trim_start_matches("reason: "))
-            }
-            ("skipped", None) => Observation::new(
-                Outcome::Skipped,
-                failure.message.trim_start_matches("Skipped").trim_start_matches(": "),
-            ),
-            _ => Observation::unexpected_pass(&failure.message)
-                .unwrap_or_else(|| Observation::failed(failure)),
-        };
-        match (seen.outcome, told.outcome) {
-            (Outcome::Failed, _) => seen.failures.extend(told.failures),
-            (Outcome::Passed, Outcome::Skipped) if phase == Phase::Teardown => {}
-            (Outcome::Passed, _) | (_, Outcome::Failed) => *seen = Observation { location, ..told },
-            _ => {}
-        }
-        // Each phase's sections include those of the phases before it.
-        if !output.is_empty() {
-            seen.output = output;
-        }
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) enum Message {
     /// Answer: [`Welcome`], or null to refuse.
     Hello(Box<Hello>),
     Collecting(PathBuf),
-    /// A file or class that was skipped, or failed to import.
+    /// A file or class that was skipped, or failed to import. Answer: the reason of the rule that excuses that, or null.
     Uncollected {
         file: PathBuf,
         name: String,
@@ -38,6 +38,12 @@ pub(super) enum Message {
     /// What synchronising the context returned. Answer: what to report if that is fatal, or null.
     ContextError(u32),
     PhaseEnded(Account),
+    /// Answer: whether the running test's skip with this reason is to be lifted.
+    MayLift(String),
+    /// A session's fixture failed after a fed worker's last test.
+    StrayError(String),
+    /// Answer: whether every failure of this pytest is going to be tried again.
+    WillRetry(()),
     /// Milliseconds, and whether the test's body passed.
     Finish(u64, bool),
     /// pytest's exit status, if it got as far as a session.
@@ -77,6 +83,9 @@ pub(super) struct Welcome {
     /// Whether only `files` are collected at first.
     pub(super) defer: bool,
     pub(super) files: Vec<PathBuf>,
+    /// Files that have crashed or hung an earlier process.
+    pub(super) avoid: Vec<PathBuf>,
+    pub(super) challenge: bool,
     /// Whether other processes have run, or will run, tests of the same session.
     pub(super) shares_session: bool,
 }
@@ -84,8 +93,8 @@ pub(super) struct Welcome {
 #[derive(Deserialize)]
 pub(super) struct Listing {
     pub(super) files: Vec<PathBuf>,
-    /// An index into `files`, the rest of the node id, and pytest-repeat's step.
-    pub(super) tests: Vec<(usize, String, Option<u32>)>,
+    /// An index into `files`, the rest of the node id, pytest-repeat's step, and how many skips and xfails are in force.
+    pub(super) tests: Vec<(usize, String, Option<u32>, u32)>,
     /// The tests after this many are deselected.
     pub(super) selected: usize,
     /// The positions in `tests` that carry each marker.

@@ -220,10 +220,10 @@ pub(crate) fn is_running(pid: &str) -> bool {
         .is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-pub(crate) fn send_signal(signal: &str, pid: impl ToString) {
+pub(crate) fn send_signal(signal: &str, pid: impl std::fmt::Display) {
     assert!(
         Command::new("sh")
-            .args(["-c", &format!("kill -{signal} {}", pid.to_string())])
+            .args(["-c", &format!("kill -{signal} {pid}")])
             .status()
             .unwrap()
             .success()

@@ -6,7 +6,7 @@ use gpumatrix_matrix::ending::Ending;
 use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Phase};
 use tokio::time::{sleep, timeout};
 
-use super::super::launch::take_stacks;
+use super::super::launch::{Death, take_stacks};
 use super::{Conversation, Flight, Occupation, Silence};
 use crate::console::say_plain;
 
@@ -32,18 +32,20 @@ impl Conversation<'_, '_> {
             return;
         }
         self.invocation.status.set(status);
+        self.session.exit.set(status.or(self.session.exit.get()));
         let had_fault = self.invocation.had_fault.get();
-        let is_troubled = had_fault
-            || self.invocation.had_collection_error.get()
-            || !self.invocation.troubled.borrow().is_empty();
+        let has_failures = !self.invocation.troubled.borrow().is_empty();
         match status {
             None => self
                 .launch
                 .fail("pytest stopped before its session began: see its own message".into()),
             Some(0 | NO_TESTS) => {}
-            Some(TESTS_FAILED | INTERRUPTED) if is_troubled => {}
+            Some(TESTS_FAILED | INTERRUPTED)
+                if has_failures || self.invocation.had_collection_error.get() => {}
+            // pytest counts a dead worker as a failure even where a rule expects it.
+            Some(TESTS_FAILED) if had_fault => {}
             // Fixtures and xdist have their own troubles with a process that is dead or poisoned.
-            Some(_) if had_fault => {}
+            Some(_) if had_fault && has_failures => {}
             Some(status) => self
                 .launch
                 .fail(format!("pytest ended with exit code {status}, which no test explains")),
@@ -98,14 +100,16 @@ impl Conversation<'_, '_> {
                 seen.add_failure(failure);
                 self.land(test, since.elapsed(), seen).await;
             }
-            (None, _) if self.run.is_stopping() => {}
             // The test that poisoned it has the blame for how it ends.
-            (None, _) if self.is_poisoned => {}
+            (None, _) if self.run.is_stopping() || self.is_poisoned => {}
+            // The leader collects every file, and has the same thing to tell.
+            (None, Occupation::Collecting(_))
+                if !self.launch.turn.leads && !self.session.is_listed.get() => {}
             (None, Occupation::Collecting(file))
                 if self.launch.turn.leads && !self.session.is_listed.get() =>
             {
                 self.record_uncollected(&file, "", &Observation::failed(failure));
-                self.session.is_halted.set(true);
+                self.session.avoided.borrow_mut().push(file);
             }
             (None, occupation) => {
                 let what = if fault == FailureKind::Timeout { "hung" } else { "died" };
@@ -128,6 +132,12 @@ impl Conversation<'_, '_> {
         }
     }
 
+    fn note_death(&self, ending: Option<Ending>) {
+        if !self.is_worker {
+            self.invocation.death.set(Some(ending.map_or(Death::Unknown, Death::By)));
+        }
+    }
+
     async fn end_hang(&self, phase: Phase) -> Failure {
         self.process.dump_stacks();
         sleep(DUMP_TIME).await;
@@ -137,6 +147,7 @@ impl Conversation<'_, '_> {
             None => (&self.invocation.process, self.run.patience()),
         };
         culprit.kill();
+        self.note_death(None);
         Failure { trace: take_stacks(&self.stacks), ..Failure::timed_out(phase, limit) }
     }
 
@@ -153,6 +164,7 @@ impl Conversation<'_, '_> {
             (Some(Ending::Code(1..)) | None, Some(dumped)) => Some(dumped),
             (ending, _) => ending,
         };
+        self.note_death(ending);
         let how = ending.map_or("without a word, as by os._exit or a kill".to_owned(), |ending| {
             format!("with {ending}")
         });

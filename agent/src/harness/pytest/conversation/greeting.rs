@@ -6,7 +6,7 @@ use std::rc::Rc;
 use gpumatrix_matrix::report::SessionInfo;
 use tokio::time::Instant;
 
-use super::super::launch::{Invocation, Launch};
+use super::super::launch::{Invocation, Launch, WHOLE_GPU};
 use super::super::naming::Namer;
 use super::super::protocol::{Hello, Message, VERSION, Welcome};
 use super::super::{both_distribute, own_arguments};
@@ -36,11 +36,14 @@ pub(super) async fn greet<'c, 'a>(
     let number = hello.worker_of.unwrap_or_else(|| enrol(launch, &hello, &process));
     let invocation = launch.invocations.borrow().get(number)?.clone();
     if launch.turn.lane.is_some() && (hello.distributed || !invocation.is_direct) {
-        run.refuse(if hello.distributed { both_distribute() } else { miette::miette!("-j needs a command that is one pytest, and this one starts pytest with other arguments") });
+        let other_arguments = || {
+            miette::miette!("-j needs one pytest, and this command starts it with other arguments")
+        };
+        run.refuse(if hello.distributed { both_distribute() } else { other_arguments() });
         return None;
     }
-    let welcome = welcome(launch, number, connection);
-    if welcome.shares_session {
+    let welcome = welcome(launch, &invocation, number, connection);
+    if welcome.shares_session || !welcome.avoid.is_empty() {
         run.owed_junit.set(hello.junit.as_ref().map(|junit| hello.folder.join(junit)));
     }
     line.answer(&welcome).await;
@@ -63,6 +66,7 @@ pub(super) async fn greet<'c, 'a>(
         junit: hello.junit.map(|junit| hello.folder.join(junit)),
         tests: Vec::new(),
         items: HashMap::new(),
+        import_errors: HashMap::new(),
         occupation: Occupation::Starting,
         flight: None,
         just_failed: None,
@@ -93,14 +97,20 @@ fn enrol(launch: &Launch, hello: &Hello, process: &Rc<Member>) -> usize {
         had_fault: <_>::default(),
         had_collection_error: <_>::default(),
         troubled: <_>::default(),
-        gpu: <_>::default(),
+        gpu: tokio::sync::Semaphore::new(WHOLE_GPU as usize).into(),
+        death: <_>::default(),
         running: <_>::default(),
         last_sign_of_life: Instant::now().into(),
     }));
     invocations.len() - 1
 }
 
-fn welcome(launch: &Launch, number: usize, connection: usize) -> Welcome {
+fn welcome<'a>(
+    launch: &Launch<'_, 'a>,
+    invocation: &Invocation<'a>,
+    number: usize,
+    connection: usize,
+) -> Welcome {
     let needed =
         launch.assignment.iter().flatten().zip(std::iter::repeat(launch.run.resumable.get()));
     let files: BTreeSet<_> =
@@ -113,7 +123,16 @@ fn welcome(launch: &Launch, number: usize, connection: usize) -> Welcome {
         fed: launch.turn.lane.is_some(),
         defer: !launch.turn.leads,
         files: files.iter().map(|file| file.to_path_buf()).collect(),
-        shares_session: launch.turn.lane.is_some() || !launch.turn.leads,
+        avoid: invocation
+            .session
+            .get()
+            .or(launch.run.resumable.get())
+            .map(|session| session.avoided.borrow().clone())
+            .unwrap_or_default(),
+        challenge: launch.run.is_challenge(),
+        shares_session: launch.turn.lane.is_some()
+            || !launch.turn.leads
+            || launch.run.is_challenge(),
     }
 }
 

@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 use gpumatrix_matrix::problem::ProblemKind;
-use gpumatrix_matrix::verdict::{Status, Verdict};
+use gpumatrix_matrix::verdict::Status;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
-use super::launch::{Invocation, Launch};
+use super::launch::{Invocation, Launch, WHOLE_GPU};
 use super::naming::Namer;
+use super::outcome::observe;
 use super::protocol::{Account, Directions, Listing, Message, Orders, Step};
 use crate::probe::sticky_error;
 use crate::process::{Channel, Member};
@@ -104,13 +106,14 @@ struct Conversation<'c, 'a> {
     /// The session's number for each of the process's items, and the reverse.
     tests: Vec<Option<usize>>,
     items: HashMap<usize, usize>,
+    import_errors: HashMap<PathBuf, String>,
     occupation: Occupation,
     flight: Option<Flight>,
     /// The test that failed last, which a rerun plugin may start again at once.
     just_failed: Option<usize>,
     is_poisoned: bool,
     /// A share of [`Invocation::gpu`], or all of it.
-    gpu: Option<Box<dyn std::any::Any>>,
+    gpu: Option<OwnedSemaphorePermit>,
 }
 
 impl Conversation<'_, '_> {
@@ -155,8 +158,9 @@ impl Conversation<'_, '_> {
             Message::Collecting(file) => self.occupation = Occupation::Collecting(file),
             Message::Uncollected { file, name, account } => {
                 let mut seen = Observation::default();
-                self.namer.observe(&mut seen, account);
-                self.record_uncollected(&file, &name, &seen);
+                observe(&mut seen, account, &mut self.namer);
+                let excuse = self.record_uncollected(&file, &name, &seen);
+                self.line.answer(excuse).await;
             }
             Message::Collected(listing) => {
                 // A worker's items mean nothing until the leader has listed the session's.
@@ -181,7 +185,7 @@ impl Conversation<'_, '_> {
                 self.line.answer(may_run).await;
             }
             Message::Start(item) => {
-                self.start(self.test(item)?.ok_or("a test started that was not to")?)
+                self.start(self.test(item)?.ok_or("a test started that was not to")?);
             }
             Message::Phase(phase) => self.flight.iter_mut().for_each(|flight| flight.phase = phase),
             Message::Judge(account) => {
@@ -198,26 +202,72 @@ impl Conversation<'_, '_> {
             }
             Message::PhaseEnded(account) => {
                 if let Some(flight) = &mut self.flight {
-                    self.namer.observe(&mut flight.seen, account);
+                    observe(&mut flight.seen, account, &mut self.namer);
                 }
             }
+            Message::MayLift(reason) => {
+                let is_lifted = self.flight.as_ref().is_some_and(|flight| {
+                    self.run.lifts(&self.session.tests()[flight.test].id, &reason)
+                });
+                self.line.answer(is_lifted).await;
+            }
+            Message::StrayError(trace) => {
+                let cause = trace
+                    .lines()
+                    .rfind(|line| line.starts_with("E  "))
+                    .unwrap_or_default()
+                    .trim_start_matches("E ")
+                    .trim();
+                self.run.command_failed(format!(
+                    "a session's fixture failed in teardown: {cause}\n{trace}"
+                ));
+            }
+            Message::WillRetry(()) => {
+                let will_retry = self.will_retry();
+                self.line.answer(will_retry).await;
+            }
             Message::Finish(ms, body_passed) => {
-                self.finish(Duration::from_millis(ms), body_passed).await
+                self.finish(Duration::from_millis(ms), body_passed).await;
             }
             Message::End(status) => self.said_goodbye(status),
         }
         Ok(())
     }
 
-    /// Only the first launch's collection counts. Under xdist each worker tells the same story.
-    fn record_uncollected(&mut self, file: &Path, name: &str, seen: &Observation) {
+    /// Only the leader's collection counts, of which each xdist worker tells the same story.
+    ///
+    /// Returns the reason of a rule that excuses a failure.
+    fn record_uncollected(
+        &mut self,
+        file: &Path,
+        name: &str,
+        seen: &Observation,
+    ) -> Option<String> {
         let listed = self.namer.node(file.into(), name, None);
-        if self.launch.turn.leads && self.session.find(&listed.key).is_none() {
+        let key = listed.key.clone();
+        if self.launch.turn.leads && self.session.find(&key).is_none() {
             self.session.add_settled(self.run, vec![listed], seen);
         }
-        if seen.outcome == Outcome::Failed {
+        let failure = seen.failures.first()?;
+        let excuse = self
+            .session
+            .find(&key)
+            .and_then(|test| self.session.excuse(self.run, test, seen.clone()));
+        if excuse.is_none() && !failure.kind.is_fatal() {
             self.invocation.had_collection_error.set(true);
+            self.import_errors.insert(file.to_owned(), gpumatrix_matrix::cause::headline(failure));
         }
+        excuse
+    }
+
+    fn will_retry(&self) -> bool {
+        let troubled = self.invocation.troubled.borrow();
+        let is_clean = self.invocation.is_direct
+            && !self.is_worker
+            && !self.invocation.had_collection_error.get();
+        is_clean
+            && !troubled.is_empty()
+            && troubled.iter().all(|&test| self.session.tests()[test].stage == Stage::Retryable)
     }
 
     fn collected(&mut self, listing: Listing) -> Result<Directions, &'static str> {
@@ -259,14 +309,15 @@ impl Conversation<'_, '_> {
             Some(assigned) => Some(
                 own().filter(|(_, test)| assigned.contains(test)).map(|(item, _)| item).collect(),
             ),
-            None => self.run.settings.arguments.shard.map(|_| {
+            None => self.run.takes_part_only().then(|| {
                 own().map(|(item, _)| item).filter(|&item| item < first + selected).collect()
             }),
         };
         Ok(Directions {
             keep,
             orders: orders.collect(),
-            must_ask: self.is_worker || self.launch.assignment.is_some(),
+            must_ask: self.is_worker
+                || self.launch.assignment.is_some() && self.launch.turn.lane.is_none(),
         })
     }
 
@@ -275,7 +326,11 @@ impl Conversation<'_, '_> {
             self.run.problem(ProblemKind::NothingRan, "a pytest session had no test to run");
         }
         self.session.list(self.run, selected);
-        self.session.add_settled(self.run, deselected, &Observation::new(Outcome::Deselected, ""));
+        self.session.add_settled(
+            self.run,
+            if self.run.is_challenge() { Vec::new() } else { deselected },
+            &Observation::new(Outcome::Deselected, ""),
+        );
     }
 
     async fn next_step(&mut self) -> Option<Step> {
@@ -296,7 +351,10 @@ impl Conversation<'_, '_> {
                 return Some(Step::Collect(file.to_path_buf()));
             }
             lane.take();
-            self.give_up_on(test).await;
+            // The file may have been imported too late. A later process imports it before any test.
+            if !self.launch.turn.is_first {
+                self.give_up_on(test).await;
+            }
         }
         self.occupation = Occupation::Dismissed;
         None
@@ -304,7 +362,11 @@ impl Conversation<'_, '_> {
 
     /// What a resuming process was given and did not find, the next one would not find either.
     async fn give_up_on_strays(&self) {
-        let Some(assigned) = &self.launch.assignment else { return };
+        let Some(assigned) =
+            self.launch.assignment.as_ref().filter(|_| self.launch.turn.lane.is_none())
+        else {
+            return;
+        };
         for test in self
             .session
             .pending()
@@ -316,7 +378,10 @@ impl Conversation<'_, '_> {
     }
 
     async fn give_up_on(&self, test: usize) {
-        let reason = "a second process did not collect this id; is it made from something that changes, such as an address or a random value?";
+        let reason = match self.import_errors.get(&*self.session.tests()[test].file) {
+            Some(error) => format!("a second process could not import its file: {error}"),
+            None => "a second process did not collect this id; is it made from an address or a random value?".into(),
+        };
         self.session
             .finish(
                 self.run,
@@ -333,16 +398,12 @@ impl Conversation<'_, '_> {
         let Some(test) = test else { return false };
         let gpu = self.invocation.gpu.clone();
         let is_exclusive = self.session.tests()[test].expectation.is_exclusive();
-        let held: Box<dyn std::any::Any> = if is_exclusive {
-            Box::new(gpu.write_owned().await)
-        } else {
-            Box::new(gpu.read_owned().await)
-        };
+        let held = gpu.acquire_many_owned(if is_exclusive { WHOLE_GPU } else { 1 }).await.ok();
         // After a crash xdist hands out the culprit again, and any test whose end it had not heard of.
         let stage = self.session.tests()[test].stage;
         let may_run = self.session.goes_on(self.run)
             && (stage == Stage::Pending || self.may_repeat && stage != Stage::Blamed);
-        self.gpu = may_run.then_some(held);
+        self.gpu = held.filter(|_| may_run);
         may_run
     }
 
@@ -362,10 +423,8 @@ impl Conversation<'_, '_> {
 
     fn excuse(&mut self, account: Account) -> Option<String> {
         let mut seen = Observation::default();
-        self.namer.observe(&mut seen, account);
-        let judgement = self.session.judge(self.run, self.flight.as_ref()?.test, seen);
-        let rule = judgement.rule.filter(|_| judgement.verdict == Verdict::Xfailed)?;
-        Some(self.run.rules.rules()[rule as usize].explanation())
+        observe(&mut seen, account, &mut self.namer);
+        self.session.excuse(self.run, self.flight.as_ref()?.test, seen)
     }
 
     async fn finish(&mut self, elapsed: Duration, body_passed: bool) {
@@ -373,13 +432,13 @@ impl Conversation<'_, '_> {
         let is_skipped_by_rule = self.session.tests()[test].expectation.skip().is_some();
         match seen.outcome {
             Outcome::Skipped if is_skipped_by_rule => {
-                seen = Observation::new(Outcome::SkippedByRule, seen.reason)
+                seen = Observation::new(Outcome::SkippedByRule, seen.reason);
             }
             Outcome::Passed if !body_passed => {
                 seen = Observation::new(
                     Outcome::NotRun,
                     "pytest reported no result for the test's body",
-                )
+                );
             }
             _ => {}
         }
