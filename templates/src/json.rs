@@ -35,6 +35,7 @@ struct RowSummary<'a> {
     votes: bool,
     role: Role,
     source: Option<Source>,
+    unverified: bool,
     outside_ci: bool,
     counts: Counts,
     problems: &'a [Problem],
@@ -59,6 +60,7 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
         votes: row.votes(),
         role: row.role,
         source: row.source,
+        unverified: row.unverified,
         outside_ci: row.outside_ci,
         counts: standing.counts,
         problems: &row.problems,
@@ -89,6 +91,22 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
         problems: &matrix.problems,
         causes: causes.collect(),
         changes: matrix.changes.as_ref(),
+    }
+}
+
+#[derive(Serialize)]
+pub struct AuditSummary<'a> {
+    /// Newest first.
+    runs: Vec<&'a Origin>,
+    findings: &'a [gpumatrix_matrix::audit::Finding],
+}
+
+impl<'a> AuditSummary<'a> {
+    pub fn of(audit: &'a crate::findings::Audit) -> Self {
+        Self {
+            runs: audit.evidence.runs.iter().map(|run| &run.origin).collect(),
+            findings: &audit.findings,
+        }
     }
 }
 

@@ -2,8 +2,15 @@
 //!
 //! [`view`] decides what is worth saying, and [`markdown`] and [`text`] say it.
 
+pub mod annotations;
+pub mod explanation;
+pub mod findings;
+mod html;
+mod issue;
 pub mod json;
 pub mod markdown;
+pub mod reply;
+pub mod starter;
 pub mod text;
 mod view;
 

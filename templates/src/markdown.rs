@@ -23,8 +23,10 @@ macro_rules! templates {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    templates!["comment", "failures", "cause", "problems", "remark", "added", "rows", "grid"];
+const BUILT_IN: &[(&str, &str)] = templates![
+    "comment", "failures", "cause", "problems", "remark", "added", "rows", "grid", "fixed",
+    "drift", "issue", "news", "audit", "reply"
+];
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum TemplateError {
@@ -63,7 +65,7 @@ impl Templates {
             };
             registry.register_helper(name, Box::new(helper));
         }
-        for (name, source) in BUILT_IN {
+        for (name, source) in BUILT_IN.iter().chain(&[("page", include_str!("../html/page.hbs"))]) {
             // A checkout on Windows may have given the sources CRLF.
             registry
                 .register_template_string(name, source.replace("\r\n", "\n"))
@@ -97,6 +99,14 @@ impl Templates {
         self.fitted("comment", budget, |limits| Viewer { matrix, limits }.view())
     }
 
+    pub(crate) fn render(
+        &self,
+        name: &str,
+        view: &impl Serialize,
+    ) -> Result<String, TemplateError> {
+        Ok(self.0.render(name, view)?)
+    }
+
     /// Sheds whole entries until the text fits, so that no cut lands inside a fence or `<details>`.
     pub(crate) fn fitted<V: Serialize>(
         &self,
@@ -105,7 +115,7 @@ impl Templates {
         view: impl Fn(Limits) -> V,
     ) -> Result<String, TemplateError> {
         for limits in Limits::LEVELS {
-            let text = for_log(&self.0.render(name, &view(limits))?);
+            let text = for_log(&self.render(name, &view(limits))?);
             if text.len() <= budget {
                 return Ok(text);
             }

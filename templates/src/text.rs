@@ -61,7 +61,7 @@ impl Display for View {
             let note =
                 if row.prose.is_empty() { String::new() } else { format!("({})", row.prose) };
             [
-                &[row.id.clone()],
+                std::slice::from_ref(&row.id),
                 &row.counts[..],
                 &[format!("{} {note}", row.hardware).trim().to_owned()],
             ]
@@ -111,6 +111,13 @@ impl Display for View {
                 &changes.lost_sessions,
                 |lost| format!("{} on {}", lost.session, lost.rows),
             )?;
+            section(f, "Drift", &changes.drift, |drift| {
+                let verdicts = drift
+                    .verdicts
+                    .iter()
+                    .map(|changed| format!("\n    {}: {}", changed.prose, changed.tests));
+                format!("{}: {}{}", drift.rows, drift.facts, verdicts.collect::<Vec<_>>().concat())
+            })?;
             section(f, "Rows with no baseline", &changes.rows_without_baseline, String::clone)?;
         }
         if !self.planned {

@@ -1,6 +1,6 @@
 //! What is different from the baseline.
 
-use gpumatrix_matrix::changes::{ChangeKind, Changes, TestChange};
+use gpumatrix_matrix::changes::{ChangeKind, Changes, FormerXfail, TestChange};
 use gpumatrix_matrix::matrix::Entry;
 use gpumatrix_matrix::text::{counted, with_commas};
 use gpumatrix_matrix::verdict::Verdict;
@@ -18,6 +18,7 @@ pub(crate) struct ChangeViews {
     /// Tests that passed or xfailed, and now skip or are gone.
     pub(crate) lost: Few<Remark>,
     pub(crate) fixed: Few<Remark>,
+    pub(crate) drift: Few<DriftView>,
     pub(crate) lost_sessions: Few<LostSession>,
     pub(crate) rows_without_baseline: Few<String>,
 }
@@ -38,6 +39,20 @@ pub(crate) struct RowsWith {
     pub(crate) rows: Few<String>,
 }
 
+/// Rows on which the same facts changed.
+#[derive(Serialize)]
+pub(crate) struct DriftView {
+    pub(crate) rows: Few<String>,
+    pub(crate) facts: Few<String>,
+    pub(crate) verdicts: Vec<TestsWith>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct TestsWith {
+    pub(crate) prose: &'static str,
+    pub(crate) tests: Few<String>,
+}
+
 #[derive(Serialize)]
 pub(crate) struct LostSession {
     pub(crate) session: String,
@@ -56,7 +71,8 @@ impl<'a> Viewer<'a> {
             )
         };
         let mut sessions = IndexMap::<_, Vec<&str>>::new();
-        for (row, suite, session) in &changes.lost_sessions {
+        for gpumatrix_matrix::changes::LostSession { row, suite, session } in &changes.lost_sessions
+        {
             let described = format!(
                 "{suite}: {} {} in {}",
                 session.harness,
@@ -76,12 +92,50 @@ impl<'a> Viewer<'a> {
                 ChangeKind::Gone,
             ]),
             fixed: of_kinds(&[ChangeKind::Fixed]),
+            drift: self.drift(changes),
             lost_sessions: Few::of(sessions, self.limits.items, |(session, rows)| LostSession {
                 session: line(&session),
                 rows: self.names(rows),
             }),
             rows_without_baseline: self
                 .names(changes.rows_without_baseline.iter().map(String::as_str)),
+        })
+    }
+
+    fn drift(self, changes: &'a Changes) -> Few<DriftView> {
+        const KINDS: [(ChangeKind, &str); 6] = [
+            (ChangeKind::NewFailure, "now fails"),
+            (ChangeKind::Fixed, "now passes"),
+            (ChangeKind::NowRuns, "now runs"),
+            (ChangeKind::NowSkipped, "now skips"),
+            (ChangeKind::XfailNowPasses, "xfail now passes"),
+            (ChangeKind::XfailNowSkipped, "xfail now skips"),
+        ];
+        let mut alike = IndexMap::<Vec<String>, Vec<&str>>::new();
+        for of_row in changes.drift.chunk_by(|a, b| a.row == b.row) {
+            let facts = of_row
+                .iter()
+                .map(|drift| format!("{}: {} → {}", drift.fact, drift.before, drift.after));
+            alike.entry(facts.collect()).or_default().push(&of_row[0].row);
+        }
+        Few::of(alike, self.limits.items, |(facts, rows)| {
+            let verdicts = KINDS.iter().map(|&(kind, prose)| {
+                let here = changes
+                    .of_kind(kind)
+                    .filter(|change| change.rows.iter().any(|row| rows.contains(&row.as_str())));
+                TestsWith {
+                    prose,
+                    tests: Few::of(here, self.limits.names, |change| {
+                        self.test_name(&change.suite, &change.test)
+                    }),
+                }
+            });
+            let verdicts = verdicts.filter(|changed| changed.tests.total > 0).collect();
+            DriftView {
+                verdicts,
+                rows: self.names(rows),
+                facts: Few::of(&facts, self.limits.names * 2, |fact| line(fact)),
+            }
         })
     }
 
@@ -112,7 +166,7 @@ impl<'a> Viewer<'a> {
             let only =
                 |prose| Subject { prose, reason: String::new(), location: None, issue: None };
             let subject = match (change.kind, change.was.clone()) {
-                (ChangeKind::XfailNowPasses, Some((reason, location))) => {
+                (ChangeKind::XfailNowPasses, Some(FormerXfail { reason, location })) => {
                     Subject { reason, location, ..only("xfailed in the baseline") }
                 }
                 (ChangeKind::NowSkipped, _) => {

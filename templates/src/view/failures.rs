@@ -100,7 +100,7 @@ impl<'a> Viewer<'a> {
     fn spread(self, cause: &Cause<'a>, failing: &BTreeSet<usize>) -> (String, Vec<String>) {
         let all_results = cause
             .tests()
-            .flat_map(|entries| self.matrix.find(&entries[0].suite.name, entries[0].test));
+            .filter_map(|entries| self.matrix.find(&entries[0].suite.name, entries[0].test));
         let passes = all_results
             .flat_map(|(suite, test)| self.matrix.across_rows(suite, test))
             .filter(|entry| entry.result.verdict().is_pass());

@@ -304,16 +304,15 @@ pub fn title(matrix: &Matrix) -> String {
 pub(crate) fn caveats(row: &Row) -> String {
     let source = match row.source {
         None => Some("missing"),
-        Some(Source::Probed) => None,
+        Some(Source::Probed | Source::Unverified) => None,
         Some(Source::Declared) => Some("declared"),
-        Some(Source::Unverified) => Some("unverified"),
     };
     let role = match row.role {
         Role::Required => None,
         Role::Optional => Some("optional, no vote"),
         Role::Extra => Some("extra, no vote"),
     };
-    [source, row.outside_ci.then_some("outside CI"), role]
+    [source, row.unverified.then_some("unverified"), row.outside_ci.then_some("outside CI"), role]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -1,0 +1,146 @@
+//! `explain`, with the rows that tell the same story joined.
+
+use std::fmt::Write;
+
+use gpumatrix_matrix::audit::{Explanation, Flip, RowStory};
+use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::text::{counted, one_line, some_of};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::text::after;
+use crate::view::{Few, Limits, line, short_commit};
+
+#[derive(Serialize)]
+pub(crate) struct ExplanationView {
+    suite: String,
+    test: String,
+    stories: Few<StoryView>,
+}
+
+#[derive(Serialize)]
+struct StoryView {
+    rows: Few<String>,
+    #[serde(flatten)]
+    story: Story,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Story {
+    /// The verdict.
+    prose: String,
+    reason: String,
+    location: Option<String>,
+    rules: Vec<String>,
+    latest: String,
+    history: String,
+    flip: Option<String>,
+}
+
+pub(crate) fn views(
+    explanations: &[Explanation],
+    total: usize,
+    now: u64,
+    limits: Limits,
+) -> Few<ExplanationView> {
+    let few = Few::of(explanations, limits.items, |explanation| {
+        let mut alike = IndexMap::<_, Vec<&str>>::new();
+        explanation
+            .rows
+            .iter()
+            .for_each(|row| alike.entry(story(row, now)).or_default().push(&row.row));
+        let stories = Few::of(alike, limits.rows, |(story, rows)| StoryView {
+            rows: Few::of(rows, limits.rows, line),
+            story,
+        });
+        ExplanationView { suite: line(&explanation.suite), test: line(&explanation.test), stories }
+    });
+    Few { more: total - few.shown.len(), total, ..few }
+}
+
+fn story(row: &RowStory, now: u64) -> Story {
+    let spells: Vec<_> = row
+        .history
+        .chunk_by(PartialEq::eq)
+        .map(|spell| format!("{} ×{}", spell[0].words(), spell.len()))
+        .collect();
+    Story {
+        prose: row.verdict.words(),
+        reason: line(&row.reason),
+        location: row.location.as_deref().map(line),
+        rules: row.rules.iter().take(10).map(|rule| one_line(rule, 600)).collect(),
+        latest: describe(&row.origin, now),
+        history: spells[spells.len().saturating_sub(12)..].join(", then "),
+        flip: row.flip.as_ref().map(|flip| one_line(&describe_flip(flip, now), 900)),
+    }
+}
+
+fn describe_flip(Flip { from, last_before, first_after, drift }: &Flip, now: u64) -> String {
+    let facts: Vec<_> = drift
+        .iter()
+        .map(|drift| format!("{} {} → {}", drift.fact, drift.before, drift.after))
+        .collect();
+    let code = match &last_before.commit {
+        commit if *commit == first_after.commit => "the same commit".to_owned(),
+        commit => commit.as_deref().map_or("an earlier run".into(), short_commit),
+    };
+    format!(
+        "{} on {code}, and flipped at {}{}",
+        from.words(),
+        describe(first_after, now),
+        after("; meanwhile ", Some(&some_of(&facts, 8)))
+    )
+}
+
+/// A run's commit, age and origin: `1a2b3c4d5e (3 days ago, pull request 7)`.
+pub(crate) fn describe(origin: &Origin, now: u64) -> String {
+    let age = match now.saturating_sub(origin.time) / 3_600_000 {
+        0 => "within the hour".to_owned(),
+        hours @ ..48 => format!("{} ago", counted(hours as usize, "hour")),
+        hours => format!("{} ago", counted(hours as usize / 24, "day")),
+    };
+    let branch = origin
+        .pull_request
+        .map(|number| format!("pull request {number}"))
+        .or(origin.branch.clone());
+    let event =
+        origin.event.clone().filter(|event| ["schedule", "sweep"].contains(&event.as_str()));
+    let parts: Vec<_> = [Some(age), branch, event, origin.outside_ci.then(|| "outside CI".into())]
+        .into_iter()
+        .flatten()
+        .collect();
+    line(&format!(
+        "{} ({})",
+        origin.commit.as_deref().map_or("an unknown commit".into(), short_commit),
+        parts.join(", ")
+    ))
+}
+
+pub fn text(explanations: &[Explanation], total: usize, now: u64) -> String {
+    let views = views(explanations, total, now, Limits { rows: usize::MAX, ..Limits::LEVELS[0] });
+    let mut text = String::new();
+    for ExplanationView { suite, test, stories } in &views.shown {
+        let _ = writeln!(text, "{test} (suite {suite})");
+        for StoryView { rows, story } in &stories.shown {
+            let _ = writeln!(
+                text,
+                "  {rows}\n    {}{}{}",
+                story.prose,
+                after(": ", Some(&story.reason)),
+                after(" at ", story.location.as_deref())
+            );
+            text.extend(story.rules.iter().map(|rule| format!("    rule: {rule}\n")));
+            let _ = writeln!(
+                text,
+                "    latest: {}\n    history: {}{}",
+                story.latest,
+                story.history,
+                after("\n    before: ", story.flip.as_deref())
+            );
+        }
+    }
+    if views.more > 0 {
+        let _ = writeln!(text, "and {} that match too", counted(views.more, "test"));
+    }
+    text
+}
