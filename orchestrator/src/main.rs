@@ -1,13 +1,18 @@
 //! The `gpumatrix` binary.
 
 mod commands;
+mod github;
+mod history;
+mod sweep;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use gpumatrix_agent::cli::{self, AgentCommand, ConfigArgs};
 
-use commands::{import, merge, ptx, show};
+use commands::{
+    audit, bot, check, explain, import, init, merge, plan, prune, ptx, publish, show, wait,
+};
 
 /// Which test ran where, what was expected there, and what is no longer true
 #[derive(Parser)]
@@ -27,17 +32,55 @@ enum Command {
     Ptx(ptx::Args),
     /// Turn JUnit files into a report
     Import(import::Args),
+    /// List the rows that a commit must have reports for
+    Plan(plan::Args),
     /// Merge reports and JUnit files into a matrix
     Merge(merge::Args),
     /// Print a matrix
     Show(show::Args),
+    /// Put a matrix on GitHub: comment, check and step summary, or for a sweep the tracking issue
+    Publish(publish::Args),
+    /// Find stale xfails, tests that never run, and skips that are too broad
+    Audit(audit::Args),
+    /// Tell a test's verdict on every row, why, and since when
+    Explain(explain::Args),
+    /// Run a tier on machines outside CI, over SSH, Slurm or any wrapper
+    Sweep(commands::sweep::Args),
+    /// Lint the config, with no hardware
+    Check,
+    /// Write a starter config and workflows
+    Init,
+    /// Answer a `/gpumatrix` comment
+    Bot(bot::Args),
+    /// Wait, until a deadline, for this workflow run's jobs of the planned rows
+    Wait(wait::Args),
+    /// Delete old matrices from a history
+    Prune(prune::Args),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     cli::main(|Cli { config, command }| match command {
-        Command::Agent(command) => command.execute(&config.load()?),
+        Command::Agent(command) => command.execute(&config),
         Command::Ptx(arguments) => ptx::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments, &config.load()?),
+        Command::Plan(arguments) => plan::execute(&arguments, config.load()?),
+        Command::Publish(arguments) => publish::execute(&arguments, &config.load()?),
+        Command::Audit(arguments) => audit::execute(&arguments, &config.load()?),
+        Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),
+        Command::Sweep(arguments) => commands::sweep::execute(&arguments, &config.load()?),
+        Command::Check => check::execute(&config.load()?),
+        Command::Init => init::execute(),
+        Command::Bot(arguments) => bot::execute(&arguments, &config.load()?),
+        Command::Wait(arguments) => wait::execute(&arguments, &config.load()?),
+        Command::Prune(arguments) => prune::execute(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gpumatrix", &mut script);
+            gpumatrix_agent::console::print(|out| out.write_all(&script))
+                .map(|()| gpumatrix_matrix::verdict::Status::Passed)
+        }
         Command::Merge(arguments) => merge::execute(&arguments, &config.load()?),
         Command::Show(arguments) => show::execute(&arguments, &config.load()?),
     })

@@ -6,7 +6,7 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::files::read_start;
 use gpumatrix_matrix::junit;
 use gpumatrix_matrix::redact::Redactor;
-use gpumatrix_matrix::report::{self, Closing, Header, Record, ReportWriter, SessionInfo, Source};
+use gpumatrix_matrix::report::{Closing, Header, Record, ReportWriter, SessionInfo, Source};
 use gpumatrix_matrix::verdict::Status;
 
 #[derive(clap::Args)]
@@ -26,18 +26,13 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
     let mut machine = declared.unwrap_or_default();
     machine.overlay(&row.facts());
     let header = Header {
-        version: report::VERSION,
-        row: row.id,
-        suite: job.suite(config).to_owned(),
-        shard: None,
         attempt: job.attempt,
         source,
         origin: origin::detect(".".as_ref()),
-        command: Vec::new(),
         machine,
-        devices: Vec::new(),
         expect: row.expect,
         rules: config.rules.clone(),
+        ..Header::bare(row.id, job.suite(config).to_owned())
     };
     let mut report = ReportWriter::create(&job.output, header, Redactor::from_environment())?;
     for file in files {

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use gpumatrix_agent::cli::block_on;
 use gpumatrix_agent::console::say;
 use gpumatrix_agent::origin;
 use gpumatrix_matrix::changes::Changes;
@@ -13,21 +14,17 @@ use gpumatrix_matrix::verdict::Status;
 use miette::miette;
 
 use super::show::{Format, show};
+use crate::history::Store;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Reports, JUnit files, and folders to search for them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The rows and suites that must have reported [default: the config's]
-    #[arg(long, value_name = "FILE")]
-    plan: Option<PathBuf>,
-    /// Expect only the config's rows of this tier
-    #[arg(long, value_name = "NAME", conflicts_with = "plan")]
-    tier: Option<String>,
-    /// An earlier matrix to compare with
-    #[arg(long, value_name = "MATRIX")]
-    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    plan: PlanArgs,
+    #[command(flatten)]
+    keeping: Keeping,
     /// Where to write the matrix
     #[arg(short, long, value_name = "MATRIX")]
     output: Option<PathBuf>,
@@ -35,24 +32,100 @@ pub(crate) struct Args {
     format: Format,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct PlanArgs {
+    /// The rows and suites that must have reported [default: the config's]
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Expect only the config's rows of this tier
+    #[arg(long, value_name = "NAME", conflicts_with = "plan")]
+    tier: Option<String>,
+}
+
+impl PlanArgs {
+    pub(crate) fn is_given(&self) -> bool {
+        self.plan.is_some() || self.tier.is_some()
+    }
+
+    pub(crate) fn load(&self, config: &Config) -> miette::Result<Option<Plan>> {
+        match &self.plan {
+            Some(path) => Ok(Some(Plan::read(path)?)),
+            None => config.plan(self.tier.as_deref()).map_err(|cause| miette!("{cause}")),
+        }
+    }
+}
+
+/// What a new matrix is compared with, and where it is kept.
+#[derive(clap::Args)]
+pub(crate) struct Keeping {
+    /// An earlier matrix to compare with [default: the history's latest of the default branch]
+    #[arg(long, value_name = "MATRIX")]
+    baseline: Option<PathBuf>,
+    /// Store the matrix there: a folder, or s3://BUCKET/PREFIX [default: the config's]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
+}
+
+impl Keeping {
+    pub(crate) fn history<'a>(&'a self, config: &'a Config) -> Option<&'a str> {
+        // Workflows upload artifacts themselves.
+        self.history
+            .as_deref()
+            .or(config.history.as_deref().filter(|history| !history.starts_with("artifacts:")))
+    }
+
+    /// Opens both before the work, so that a mistake in either costs nothing.
+    pub(crate) fn open(
+        &self,
+        history: Option<&str>,
+    ) -> miette::Result<(Option<Matrix>, Option<Store>)> {
+        Ok((
+            self.baseline.as_deref().map(Matrix::open).transpose()?,
+            history.map(Store::create).transpose()?,
+        ))
+    }
+}
+
+/// Compares and stores `matrix`. The status says whether that worked, which is no reason to lose the results.
+pub(crate) async fn keep(
+    matrix: &mut Matrix,
+    mut baseline: Option<Matrix>,
+    store: Option<&Store>,
+) -> Status {
+    if let Some(store) = store.filter(|_| baseline.is_none()) {
+        baseline = store
+            .baseline_for(matrix)
+            .await
+            .map_err(|error| say(format_args!("no baseline: {error}")))
+            .ok()
+            .flatten();
+    }
+    matrix.changes = baseline.map(|baseline| Changes::between(&baseline, matrix));
+    match store {
+        Some(store) if let Err(error) = store.put(matrix).await => {
+            say(format_args!("the matrix is not in the history: {error}"));
+            Status::Incomplete
+        }
+        _ => Status::Passed,
+    }
+}
+
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
-    let plan = match &arguments.plan {
-        Some(path) => Some(Plan::read(path)?),
-        None => config.plan(arguments.tier.as_deref()).map_err(|cause| miette!("{cause}"))?,
-    };
-    let baseline = arguments.baseline.as_deref().map(Matrix::open).transpose()?;
+    let plan = arguments.plan.load(config)?;
+    let history = arguments.keeping.history(config);
+    let (baseline, store) = arguments.keeping.open(history)?;
     let mut matrix = merged(&arguments.paths, plan.as_ref(), config)?;
-    matrix.changes = baseline.map(|baseline| Changes::between(&baseline, &matrix));
+    let kept = block_on(async { Ok(keep(&mut matrix, baseline, store.as_ref()).await) })?;
     if let Some(path) = &arguments.output {
         matrix.save(path)?;
     }
     if !matches!(arguments.format, Format::Text) {
         diagnose(&matrix);
     }
-    let status = show(&matrix, arguments.format, config);
+    let status = show(&matrix, arguments.format, config, history);
     // Freeing a million cells one by one would only delay the exit.
     std::mem::forget(matrix);
-    status
+    Ok(status?.max(kept))
 }
 
 pub(crate) fn merged(

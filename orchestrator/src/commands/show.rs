@@ -15,6 +15,9 @@ pub(crate) struct Args {
     matrix: PathBuf,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// For html: the history behind its findings and trends [default: the config's]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -24,6 +27,8 @@ pub(crate) enum Format {
     Text,
     /// The PR comment
     Markdown,
+    /// One page that works offline
+    Html,
     /// The summary: status, counts and rows
     Json,
     /// One line for each test on each row
@@ -32,15 +37,32 @@ pub(crate) enum Format {
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
-    show(&Matrix::open(&arguments.matrix)?, arguments.format, config)
+    show(
+        &Matrix::open(&arguments.matrix)?,
+        arguments.format,
+        config,
+        arguments.history.as_deref().or(config.history.as_deref()),
+    )
 }
 
-pub(crate) fn show(matrix: &Matrix, format: Format, config: &Config) -> miette::Result<Status> {
+pub(crate) fn show(
+    matrix: &Matrix,
+    format: Format,
+    config: &Config,
+    history: Option<&str>,
+) -> miette::Result<Status> {
     match format {
         Format::Text => print_text(&text::summary(matrix)),
         Format::Markdown => print_text(
             &Templates::new(config.templates.as_deref())?.comment(matrix, COMMENT_BYTES)?,
         ),
+        Format::Html => {
+            let audit = gpumatrix_agent::cli::block_on(super::audit::of_matrix(
+                matrix, history, config, None,
+            ))?;
+            let page = Templates::new(config.templates.as_deref())?.page(matrix, &audit)?;
+            print(|out| out.write_all(page.as_bytes()))
+        }
         Format::Json => print(|out| write_json(out, &json::summary(matrix))),
         Format::Jsonl => print(|out| json::write_lines(matrix, out)),
         Format::Junit => print(|out| junit::write(matrix, out)),

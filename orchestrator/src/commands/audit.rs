@@ -1,0 +1,227 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use gpumatrix_agent::cli::block_on;
+use gpumatrix_agent::console::{print, print_text, say};
+use gpumatrix_agent::origin::{now, real, repository_root};
+use gpumatrix_matrix::audit::sites::Sources;
+use gpumatrix_matrix::audit::{self, AuditOptions, Evidence, Finding};
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::files::{read_text, write_json, write_whole};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::text::counted;
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::findings::Audit;
+use gpumatrix_templates::json::AuditSummary;
+use gpumatrix_templates::markdown::Templates;
+use miette::bail;
+
+use crate::github::GitHub;
+use crate::history;
+
+pub(crate) const DEFAULT_LAST: usize = 30;
+const DEFAULT_MIN_RUNS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    places: Places,
+    #[command(flatten)]
+    scope: Scope,
+    /// Count the runs of this branch, and not those of the default branch
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Remove stale rules from the config, and narrow broad ones
+    #[arg(long, conflicts_with_all = ["filter", "branch"])]
+    fix: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Places {
+    /// Matrices, reports, or histories: a folder, s3://BUCKET/PREFIX or artifacts:[NAME] [default: the config's history]
+    #[arg(value_name = "MATRIX_OR_HISTORY")]
+    places: Vec<String>,
+    /// How many of each history's latest matrices to read
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_LAST)]
+    last: usize,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Scope {
+    /// Look only at the rows that meet this
+    #[arg(long = "where", value_name = "CONDITION")]
+    filter: Option<String>,
+    /// How many passes in a row make an xfail stale
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MIN_RUNS)]
+    min_runs: NonZeroUsize,
+    /// Where to look for `pytest.xfail()` calls [default: the repository]
+    #[arg(long, value_name = "DIR")]
+    sources: Vec<PathBuf>,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self { filter: None, min_runs: DEFAULT_MIN_RUNS, sources: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+impl Places {
+    /// The `wanted` matrices, and how many others there were.
+    pub(crate) async fn evidence(
+        &self,
+        config: &Config,
+        unmerged: bool,
+        wanted: impl Fn(&Matrix) -> bool,
+    ) -> miette::Result<(Evidence, usize)> {
+        let places = if self.places.is_empty() { config.history.as_slice() } else { &self.places };
+        if places.is_empty() {
+            bail!("name a matrix or a history, here or as `history` in the config");
+        }
+        let (mut evidence, mut others) = (Evidence::default(), 0);
+        for place in places {
+            history::read(place, self.last, unmerged, |matrix| {
+                if wanted(&matrix) { evidence.add(matrix) } else { others += 1 }
+            })
+            .await?;
+        }
+        Ok((evidence.sorted(), others))
+    }
+}
+
+impl Scope {
+    pub(crate) async fn audit(
+        &self,
+        evidence: Evidence,
+        config: &Config,
+        github: Option<&GitHub>,
+    ) -> miette::Result<Audit> {
+        let slice =
+            self.filter.as_deref().map(|text| super::plan::condition(text, config)).transpose()?;
+        let (mut sources, root) = (Sources::default(), repository_root(config.folder(), config));
+        // With neither a config nor a checkout, the current folder may be anything, such as a home.
+        let is_project =
+            config.path.is_some() || root.join(".git").exists() || evidence.names_a_file_in(&root);
+        for folder in
+            self.sources.iter().chain((self.sources.is_empty() && is_project).then_some(&root))
+        {
+            if !folder.is_dir() {
+                bail!("--sources {}: no such folder", folder.display());
+            }
+            sources.scan(&real(folder), &root);
+        }
+        let issues = audit::rules(&evidence, config).iter().filter_map(|rule| rule.issue.as_ref());
+        let closed_issues = match github {
+            Some(github) => github.closed_among(issues).await,
+            None => Vec::new(),
+        };
+        let today = humantime::format_rfc3339(std::time::SystemTime::now()).to_string();
+        let options = AuditOptions {
+            config,
+            min_runs: self.min_runs.get(),
+            slice: slice.as_ref(),
+            sources: &sources,
+            closed_issues: &closed_issues,
+            today: &today[..10],
+        };
+        Ok(Audit { findings: audit::audit(&evidence, &options), evidence, now: now() })
+    }
+}
+
+/// The audit of `matrix`, with the default branch's runs in `history` before it.
+pub(crate) async fn of_matrix(
+    matrix: &Matrix,
+    history: Option<&str>,
+    config: &Config,
+    github: Option<&GitHub>,
+) -> miette::Result<Audit> {
+    let mut evidence = Evidence::default();
+    evidence.add(matrix.clone());
+    if let Some(place) = history {
+        let is_earlier = |earlier: &Matrix| {
+            earlier.origin.is_of_default_branch() && earlier.origin.time < matrix.origin.time
+        };
+        let read = history::read(place, DEFAULT_LAST, false, |earlier| {
+            if is_earlier(&earlier) {
+                evidence.add(earlier);
+            }
+        })
+        .await;
+        read.unwrap_or_else(|error| {
+            say(format_args!("the audit goes without the history: {error}"));
+        });
+    }
+    Scope::default().audit(evidence.sorted(), config, github).await
+}
+
+pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    let audit = block_on(async {
+        let counts = |matrix: &Matrix| match &arguments.branch {
+            Some(branch) => matrix.origin.branch.as_ref() == Some(branch),
+            None => matrix.origin.is_of_default_branch(),
+        };
+        let (evidence, others) =
+            arguments.places.evidence(config, arguments.branch.is_some(), counts).await?;
+        if others > 0 {
+            say(format_args!(
+                "not counting {} of pull requests and other branches; --branch audits one of those",
+                counted(others, "run")
+            ));
+        }
+        let github = GitHub::from_environment()?;
+        if github.is_none() && config.rules.iter().any(|rule| rule.issue.is_some()) {
+            say("GITHUB_TOKEN is not set, so the rules' issues are not looked up");
+        }
+        arguments.scope.audit(evidence, config, github.as_ref()).await
+    })?;
+    match arguments.format {
+        Format::Text => print_text(&audit.text()),
+        Format::Json => print(|out| write_json(out, &AuditSummary::of(&audit))),
+        Format::Markdown => {
+            print_text(&Templates::new(config.templates.as_deref())?.audit(&audit)?)
+        }
+    }?;
+    if arguments.fix {
+        fix(&audit.findings, config)?;
+    }
+    let status = if audit.evidence.runs.is_empty() { Status::Incomplete } else { Status::Passed };
+    std::mem::forget(audit);
+    Ok(status)
+}
+
+fn fix(findings: &[Finding], config: &Config) -> miette::Result<()> {
+    let Some(path) = &config.path else {
+        bail!("--fix edits gpumatrix.yml, and there is none here or above")
+    };
+    let original = read_text(path)?;
+    let mut text = original.clone();
+    for edit in findings.iter().filter_map(|finding| finding.edit.as_ref()) {
+        let what = edit
+            .narrowed
+            .as_ref()
+            .map_or("removed".to_owned(), |narrowed| format!("narrowed to `{narrowed}`"));
+        match audit::apply(&text, path, edit) {
+            Some(edited) => {
+                text = edited;
+                say(format_args!("{}: {what}", edit.rule.source));
+            }
+            None => say(format_args!(
+                "{}: should be {what}, but is laid out so that it must be edited by hand",
+                edit.rule.source
+            )),
+        }
+    }
+    if text != original {
+        write_whole(path, |out| out.write_all(text.as_bytes()))?;
+    }
+    Ok(())
+}

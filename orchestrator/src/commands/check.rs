@@ -1,0 +1,37 @@
+use gpumatrix_agent::console::print_text;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::lint;
+use gpumatrix_matrix::text::counted;
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::markdown::Templates;
+use miette::bail;
+
+pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
+    let Some(path) = &config.path else {
+        bail!(help = "`gpumatrix init` writes one", "there is no gpumatrix.yml here or above")
+    };
+    if config.templates.is_some() {
+        Templates::new(config.templates.as_deref())?;
+    }
+    let lints = lint::check(config);
+    for lint in &lints {
+        print_text(&format!(
+            "{}: {}\n",
+            if lint.is_error { "error" } else { "note" },
+            lint.message
+        ))?;
+    }
+    match lints.iter().filter(|lint| lint.is_error).count() {
+        0 => {
+            let [rows, suites, rules] = [
+                (config.rows.len(), "row"),
+                (config.suites.len(), "suite"),
+                (config.rules.len(), "rule"),
+            ]
+            .map(|(count, noun)| counted(count, noun));
+            print_text(&format!("{} is fine: {rows}, {suites}, {rules}\n", path.display()))
+                .map(|()| Status::Passed)
+        }
+        errors => bail!("{} has {}", path.display(), counted(errors, "error")),
+    }
+}

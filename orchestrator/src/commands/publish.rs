@@ -1,0 +1,298 @@
+use std::path::PathBuf;
+
+use gpumatrix_agent::cli::block_on;
+use gpumatrix_agent::console::{is_github_actions, print_text, say};
+use gpumatrix_matrix::changes::Changes;
+use gpumatrix_matrix::config::{Config, check_name};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
+use miette::bail;
+
+use super::merge::PlanArgs;
+use crate::github::artifacts::MATRIX_ARTIFACT;
+use crate::github::checks::Check;
+use crate::github::comments::{Marker, Posted};
+use crate::github::event::{Event, PullRequest};
+use crate::github::issue::MorningReport;
+use crate::github::{ApiError, GitHub};
+use crate::history;
+
+const DEFAULT_KEY: &str = "gpumatrix";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file that `merge -o` wrote [default on workflow_run: the artifact of the run that ended]
+    matrix: Option<PathBuf>,
+    /// The pull request [default: the event's]
+    #[arg(long, value_name = "N")]
+    pr: Option<u64>,
+    /// Print the comment, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The name of the check. Each name has a comment of its own
+    #[arg(long, default_value = DEFAULT_KEY, value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    name: String,
+    /// The name of the artifacts that hold matrices
+    #[arg(long, value_name = "NAME", default_value = MATRIX_ARTIFACT, value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    artifact: String,
+    /// Keep a tracking issue, as for the matrix of a sweep
+    #[arg(long, conflicts_with = "pr")]
+    issue: bool,
+    /// The history behind the issue's findings [default: the config's, the sweeps' or the artifacts]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
+    #[command(flatten)]
+    plan: PlanArgs,
+}
+
+pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    let templates = Templates::new(config.templates.as_deref())?;
+    let event = Event::from_environment();
+    block_on(async {
+        let github = if arguments.dry_run && arguments.matrix.is_some() {
+            None
+        } else {
+            GitHub::from_environment()?
+        };
+        let github = github.filter(|github| !github.repository.is_empty());
+        let matrix = trusted_matrix(arguments, config, &event, github.as_ref()).await?;
+        let mut publisher = Publisher {
+            arguments,
+            config,
+            templates: &templates,
+            event: &event,
+            matrix,
+            has_failed: false,
+        };
+        match github {
+            _ if arguments.dry_run && publisher.keeps_issue() => {
+                print_text(&publisher.morning_report(None).await?.body)?;
+            }
+            _ if arguments.dry_run => print_text(&publisher.text(COMMENT_BYTES)?)?,
+            Some(github) => publisher.publish(&github).await?,
+            None if is_github_actions()
+                || gpumatrix_agent::origin::variable("GITHUB_STEP_SUMMARY").is_some() =>
+            {
+                super::append_to_job_file("GITHUB_STEP_SUMMARY", &publisher.text(COMMENT_BYTES)?)?;
+                say("GITHUB_TOKEN is not set, so only the step summary has the results");
+            }
+            None => drop(GitHub::required()?),
+        }
+        Ok(publisher.matrix.status().max(if publisher.has_failed {
+            Status::Incomplete
+        } else {
+            Status::Passed
+        }))
+    })
+}
+
+/// The matrix, held to our own plan if it comes from a run that a fork may have controlled.
+async fn trusted_matrix(
+    arguments: &Args,
+    config: &Config,
+    event: &Event,
+    github: Option<&GitHub>,
+) -> miette::Result<Matrix> {
+    let mut matrix = match (&arguments.matrix, github, event.number("/workflow_run/id")) {
+        (Some(path), ..) => Matrix::open(path)?,
+        (None, Some(github), Some(run)) => {
+            let artifacts = github
+                .artifacts(&format!("actions/runs/{run}"), &arguments.artifact, usize::MAX, |_| {
+                    true
+                })
+                .await?;
+            github
+                .first_matrix(&artifacts[..artifacts.len().min(1)], |_| true)
+                .await
+                .unwrap_or_else(|| Matrix {
+                    problems: vec![Problem::new(
+                        ProblemKind::Missing,
+                        format!("the run left no readable artifact `{}`", arguments.artifact),
+                    )],
+                    ..Matrix::default()
+                })
+        }
+        _ => bail!(
+            "name a MATRIX: only with a token, on the event workflow_run, is there a run to take it from"
+        ),
+    };
+    if let (Some(expected), Some(found)) = (event.commit(), &matrix.origin.commit) {
+        let is_of_test_merge = !event.is_second_stage()
+            && gpumatrix_agent::origin::variable("GITHUB_SHA").as_ref() == Some(found);
+        if !matrix.origin.is_of(&expected) && !is_of_test_merge {
+            bail!(
+                "the matrix is of commit {}, but this run is about {expected}",
+                gpumatrix_matrix::text::one_line(found, 64)
+            );
+        }
+    }
+    if event.is_second_stage() {
+        (matrix.planned, matrix.changes) = (false, None);
+    }
+    if let Some(plan) = arguments
+        .plan
+        .load(config)?
+        .filter(|_| event.is_second_stage() || arguments.plan.is_given())
+    {
+        plan.enforce(&mut matrix);
+    }
+    Ok(matrix)
+}
+
+struct Publisher<'a> {
+    arguments: &'a Args,
+    config: &'a Config,
+    templates: &'a Templates,
+    event: &'a Event,
+    matrix: Matrix,
+    /// Whether something that should have been published was not.
+    has_failed: bool,
+}
+
+impl Publisher<'_> {
+    fn text(&self, budget: usize) -> miette::Result<String> {
+        Ok(self.templates.comment(&self.matrix, budget)?)
+    }
+
+    fn keeps_issue(&self) -> bool {
+        let is_sweep =
+            self.matrix.origin.event.as_deref() == Some("sweep") && !self.event.is_second_stage();
+        self.arguments.issue || is_sweep && self.arguments.pr.is_none()
+    }
+
+    async fn morning_report(&self, github: Option<&GitHub>) -> miette::Result<MorningReport<'_>> {
+        let of_sweeps = Some(self.config.folder().join(history::DEFAULT_FOLDER))
+            .filter(|folder| folder.is_dir());
+        let of_artifacts = (github.is_some() && is_github_actions())
+            .then(|| format!("artifacts:{}", self.arguments.artifact));
+        let history = (self.arguments.history.clone().or(self.config.history.clone()))
+            .or(of_sweeps.map(|folder| folder.display().to_string()))
+            .or(of_artifacts);
+        let audit =
+            super::audit::of_matrix(&self.matrix, history.as_deref(), self.config, github).await?;
+        let (body, news) =
+            (self.templates.issue(&self.matrix, &audit)?, self.templates.news(&self.matrix)?);
+        Ok(MorningReport { key: &self.arguments.name, matrix: &self.matrix, body, news })
+    }
+
+    /// One failure does not keep the other places from being told. A refusal is what a fork's token gets.
+    fn attempt<T>(&mut self, what: &str, outcome: Result<T, ApiError>) -> Option<T> {
+        let note = |error: ApiError| {
+            self.has_failed |= !error.is_refusal();
+            say(format_args!("{what}: {error}"));
+        };
+        outcome.map_err(note).ok()
+    }
+
+    async fn publish(&mut self, github: &GitHub) -> miette::Result<()> {
+        let number = match self.arguments.pr {
+            Some(number) => Some(number),
+            None => self
+                .attempt("no pull request was found", self.event.pull_request_number(github).await)
+                .flatten(),
+        };
+        let mut pull = None;
+        if let Some(number) = number {
+            pull = self
+                .attempt("the pull request's head is not known", github.pull_request(number).await);
+        }
+        self.compare_with_base(github, pull.as_ref()).await;
+        let text = self.text(COMMENT_BYTES)?;
+        super::append_to_job_file("GITHUB_STEP_SUMMARY", &text)?;
+
+        let origin = &self.matrix.origin;
+        let of_matrix = origin
+            .head
+            .clone()
+            .or(origin.commit.clone())
+            .filter(|commit| commit.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+        let commit =
+            self.event.commit().or(of_matrix).or(pull.as_ref().map(|pull| pull.head.sha.clone()));
+        // A sweep's rows are not the gate's, so its result must not take the gate's name.
+        if let Some(commit) =
+            commit.as_ref().filter(|_| !self.keeps_issue() || self.arguments.name != DEFAULT_KEY)
+        {
+            let check = Check {
+                name: &self.arguments.name,
+                commit,
+                matrix: &self.matrix,
+                summary: &text,
+                url: self.event.run_url(&github.repository),
+            };
+            let outcome = github.put_check(check).await;
+            self.attempt("the commit has no check, and the step summary has the results", outcome);
+        }
+        match (number, &pull) {
+            _ if self.keeps_issue() => {
+                let outcome = github.put_issue(self.morning_report(Some(github)).await?).await;
+                // Nobody watches a sweep's log, so here a refusal must not pass quietly.
+                self.has_failed |= outcome.is_err();
+                self.attempt("the tracking issue is not up to date", outcome)
+                    .into_iter()
+                    .for_each(say);
+            }
+            (None, _) => say("this run is of no pull request, so there is no comment"),
+            (_, Some(pull)) if Some(&pull.head.sha) != commit.as_ref() => {
+                say("the pull request has moved on, so its comment is left to the newer run");
+            }
+            (Some(number), _) => {
+                self.comment(github, number, commit.as_deref(), pull.is_some()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A baseline only adds detail, so doing without one is no failure.
+    async fn compare_with_base(&mut self, github: &GitHub, pull: Option<&PullRequest>) {
+        let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
+        let Some(branch) = branch.filter(|_| self.matrix.changes.is_none()) else { return };
+        match github.baseline(branch, &self.arguments.artifact, &self.matrix.origin).await {
+            Ok(Some(baseline)) => {
+                self.matrix.changes = Some(Changes::between(&baseline, &self.matrix));
+            }
+            Ok(None) => say(format_args!(
+                "no baseline: {branch} has no artifact `{}`",
+                self.arguments.artifact
+            )),
+            Err(error) => say(format_args!("no baseline: {error}")),
+        }
+    }
+
+    async fn comment(
+        &mut self,
+        github: &GitHub,
+        number: u64,
+        commit: Option<&str>,
+        is_head: bool,
+    ) -> miette::Result<()> {
+        let marker = Marker { key: self.arguments.name.clone(), stamp: self.event.stamp(commit) };
+        let mut text = self.text(COMMENT_BYTES)?;
+        let outcome = loop {
+            match github.put_comment(number, &marker, &text, is_head).await {
+                // A server with a lower limit than GitHub's.
+                Err(error)
+                    if error.is(422)
+                        && let Ok(shorter) = self.text(text.len() / 2) =>
+                {
+                    text = shorter;
+                }
+                outcome => break outcome,
+            }
+        };
+        if let Some(posted) =
+            self.attempt("there is no comment, and the step summary has the results", outcome)
+        {
+            say(match posted {
+                Posted::Created => format!("commented on pull request {number}"),
+                Posted::Edited => format!("edited the comment on pull request {number}"),
+                Posted::Unchanged => format!("the comment on pull request {number} is unchanged"),
+                Posted::Superseded => {
+                    "a later run has written the comment, so it is left alone".into()
+                }
+            });
+        }
+        Ok(())
+    }
+}

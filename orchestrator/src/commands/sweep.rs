@@ -1,0 +1,97 @@
+use std::path::PathBuf;
+
+use gpumatrix_agent::cli::block_on;
+use gpumatrix_agent::console::say;
+use gpumatrix_agent::origin;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_matrix::redact::Redactor;
+use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::text::some_of;
+use gpumatrix_matrix::verdict::Status;
+use miette::bail;
+
+use super::merge::{Keeping, keep, merged};
+use super::plan::Selection;
+use super::show::{Format, show};
+use crate::history;
+use crate::sweep::{self, Folder, RowFolder};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// The folder for the reports, the logs and matrix.gmx. An earlier sweep's are replaced
+    #[arg(short, long, value_name = "DIR", default_value = "gpumatrix-sweep")]
+    output: PathBuf,
+    /// Run only the rows that the sweep in that folder did not finish
+    #[arg(long)]
+    resume: bool,
+    /// Afterwards, run the skipped tests that the config lists under `challenge`, with no vote
+    #[arg(long)]
+    challenge_skips: bool,
+    #[command(flatten)]
+    keeping: Keeping,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Further options for each row's `run`, such as `-j 8`
+    #[arg(last = true, value_name = "RUN_OPTIONS")]
+    options: Vec<String>,
+}
+
+pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    let mut plan = arguments.selection.plan(config)?;
+    let unreachable: Vec<_> =
+        plan.rows.extract_if(.., |row| row.launch.route.is_none()).map(|row| row.id).collect();
+    if plan.rows.is_empty() {
+        bail!(help = "give rows a `launch` in gpumatrix.yml", "there is no row to sweep");
+    } else if config.suites.is_empty() {
+        bail!(help = "list them under `suites` in gpumatrix.yml", "there is no suite to run");
+    } else if !unreachable.is_empty() {
+        say(format_args!(
+            "leaving out the rows that have no `launch`: {}",
+            some_of(&unreachable, 5)
+        ));
+    }
+    plan.left_out.extend(unreachable);
+    let usual = config.folder().join(history::DEFAULT_FOLDER).to_string_lossy().into_owned();
+    let history = arguments.keeping.history(config).unwrap_or(&usual);
+    let (baseline, store) = arguments.keeping.open(Some(history))?;
+    let origin = Origin { event: Some("sweep".into()), ..origin::detect(config.folder()) };
+    let (folder, origin) = Folder::open(&arguments.output, origin, arguments.resume)?;
+    let options = [
+        &arguments.options[..],
+        &["--challenge-skips".to_owned()][..usize::from(arguments.challenge_skips)],
+    ]
+    .concat();
+
+    let (matrix, kept) = block_on(async {
+        let mut shortfalls = sweep::run(&plan.rows, config, &folder, &origin, &options).await?;
+        let rows = plan.rows.iter().map(|row| folder.row(&row.id));
+        let mut matrix = merged(
+            &rows.filter(RowFolder::has_reports).map(|row| row.reports()).collect::<Vec<_>>(),
+            Some(&plan),
+            config,
+        )?;
+        matrix.origin = origin;
+        let redactor = Redactor::from_environment();
+        for row in &mut matrix.rows {
+            if let Some(cause) = shortfalls.remove(&row.id) {
+                // The cause says all that these would.
+                row.problems.retain(|problem| {
+                    ![ProblemKind::Missing, ProblemKind::CutOff, ProblemKind::Interrupted]
+                        .contains(&problem.kind)
+                });
+                row.problems.insert(
+                    0,
+                    Problem::new(ProblemKind::Infrastructure, redactor.text(&cause, 1000)),
+                );
+            }
+        }
+        let kept = keep(&mut matrix, baseline, store.as_ref()).await;
+        Ok((matrix, kept))
+    })?;
+    matrix.save(&folder.matrix())?;
+    say(format_args!("matrix: {}", folder.matrix().display()));
+    Ok(show(&matrix, arguments.format, config, Some(history))?.max(kept))
+}

@@ -1,0 +1,11 @@
+//! GitHub's REST API. octocrab carries the requests; the models and the retry policy are ours,
+//! because its own would repeat a POST that may have succeeded.
+
+pub(crate) mod artifacts;
+pub(crate) mod checks;
+mod client;
+pub(crate) mod comments;
+pub(crate) mod event;
+pub(crate) mod issue;
+
+pub(crate) use client::{ApiError, GitHub, use_ring};

@@ -1,0 +1,236 @@
+//! Earlier matrices, in a folder, a bucket or workflow artifacts.
+//!
+//! Each is an immutable object whose name starts with its time and ends with a hash of its contents,
+//! so writers need no lock and a listing is in order.
+
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, TryStreamExt};
+use gpumatrix_agent::console::say;
+use gpumatrix_matrix::matrix::Matrix;
+use miette::{bail, miette};
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use rayon::prelude::*;
+
+use crate::github::GitHub;
+
+/// Where a sweep keeps its matrices if nothing says otherwise, from the config's folder.
+pub(crate) const DEFAULT_FOLDER: &str = "gpumatrix-history";
+const UNMERGED: &str = "unmerged";
+/// How many matrices are opened in the search for a baseline.
+const MOST_TRIED: usize = 20;
+
+pub(crate) struct Store {
+    objects: Box<dyn ObjectStore>,
+    prefix: Key,
+    url: String,
+}
+
+impl Store {
+    /// Opens a folder, which is made if need be, or `s3://BUCKET/PREFIX`.
+    pub(crate) fn create(url: &str) -> miette::Result<Self> {
+        if let Some(folder) = folder_of(url) {
+            std::fs::create_dir_all(&folder).map_err(|error| miette!("{url}: {error}"))?;
+        }
+        Self::open(url)
+    }
+
+    pub(crate) fn open(url: &str) -> miette::Result<Self> {
+        let unusable = |error: object_store::Error| miette!("{url}: {error}");
+        if let Some(folder) = folder_of(url) {
+            let objects = Box::new(LocalFileSystem::new_with_prefix(folder).map_err(unusable)?);
+            return Ok(Self { objects, prefix: Key::default(), url: url.to_owned() });
+        }
+        let Some(place) = url.strip_prefix("s3://") else {
+            bail!("{url}: expected a folder or s3://BUCKET/PREFIX")
+        };
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        crate::github::use_ring();
+        let retry = RetryConfig {
+            max_retries: 4,
+            retry_timeout: std::time::Duration::from_mins(1),
+            ..RetryConfig::default()
+        };
+        let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        Ok(Self {
+            objects: Box::new(builder.build().map_err(unusable)?),
+            prefix: prefix.into(),
+            url: url.to_owned(),
+        })
+    }
+
+    fn failed(&self, error: &object_store::Error) -> miette::Report {
+        miette!("{}: {error}", self.url)
+    }
+
+    pub(crate) async fn put(&self, matrix: &Matrix) -> miette::Result<()> {
+        let mut bytes = Vec::new();
+        matrix.encode(&mut bytes).map_err(|error| miette!("{error}"))?;
+        let kind = if matrix.origin.is_of_default_branch() { "merged" } else { UNMERGED };
+        let name = format!(
+            "{:014}-{kind}-{:016x}.gmx",
+            matrix.origin.time,
+            xxhash_rust::xxh3::xxh3_64(&bytes)
+        );
+        self.objects
+            .put(&self.prefix.clone().join(name), bytes.into())
+            .await
+            .map(drop)
+            .map_err(|error| self.failed(&error))
+    }
+
+    /// Every object, newest first.
+    pub(crate) async fn list(&self) -> miette::Result<Vec<Stored>> {
+        let objects: Vec<_> = self
+            .objects
+            .list(Some(&self.prefix))
+            .try_collect()
+            .await
+            .map_err(|error| self.failed(&error))?;
+        // A file that is being written, or a folder's own business.
+        let is_hidden = |object: &ObjectMeta| {
+            object.location.parts().any(|part| part.as_ref().starts_with('.'))
+        };
+        let mut stored: Vec<_> =
+            objects.into_iter().filter(|object| !is_hidden(object)).map(Stored::new).collect();
+        stored.sort_by(|a, b| (b.time, &b.key).cmp(&(a.time, &a.key)));
+        Ok(stored)
+    }
+
+    /// Gives each matrix to `visit`. A damaged object is named and passed over.
+    pub(crate) async fn read(&self, stored: &[Stored], mut visit: impl FnMut(Matrix)) {
+        let fetched = futures_util::stream::iter(stored).map(async |stored| {
+            (stored, async { self.objects.get(&stored.key).await?.bytes().await }.await)
+        });
+        let mut batches = fetched.buffered(8).chunks(rayon::current_num_threads().min(4));
+        while let Some(batch) = batches.next().await {
+            let decoded = batch.into_par_iter().map(|(stored, bytes)| {
+                (
+                    stored,
+                    bytes
+                        .map_err(|error| error.to_string())
+                        .and_then(|bytes| Matrix::decode(&bytes[..])),
+                )
+            });
+            for (stored, matrix) in decoded.collect::<Vec<_>>() {
+                match matrix {
+                    Ok(matrix) => visit(matrix),
+                    Err(cause) => {
+                        say(format_args!("passing over {} in {}: {cause}", stored.key, self.url));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The latest earlier matrix of the default branch that is of the same tier, or failing that has a row in common.
+    pub(crate) async fn baseline_for(&self, matrix: &Matrix) -> miette::Result<Option<Matrix>> {
+        let stored = self.list().await?;
+        let mut fallback = None;
+        for stored in stored
+            .into_iter()
+            .filter(|stored| !stored.is_unmerged && stored.time < matrix.origin.time)
+            .take(MOST_TRIED)
+        {
+            let mut found = None;
+            self.read(&[stored], |earlier| found = Some(earlier)).await;
+            let has_our_row = |earlier: &Matrix| {
+                earlier.rows.iter().any(|old| {
+                    old.source.is_some() && matrix.rows.iter().any(|row| row.id == old.id)
+                })
+            };
+            match found
+                .filter(|earlier| earlier.origin.is_of_default_branch() && has_our_row(earlier))
+            {
+                Some(earlier) if earlier.tier == matrix.tier => return Ok(Some(earlier)),
+                earlier => fallback = fallback.or(earlier),
+            }
+        }
+        Ok(fallback)
+    }
+
+    pub(crate) async fn delete(&self, stored: &Stored) -> miette::Result<()> {
+        self.objects.delete(&stored.key).await.map_err(|error| self.failed(&error))
+    }
+}
+
+fn folder_of(url: &str) -> Option<PathBuf> {
+    match reqwest::Url::parse(url) {
+        Ok(url) if url.scheme() == "file" => url.to_file_path().ok(),
+        _ => (!url.contains("://")).then(|| url.into()),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) key: Key,
+    /// Milliseconds since 1970.
+    pub(crate) time: u64,
+    pub(crate) is_unmerged: bool,
+    /// Whether [`Store::put`] gave it its name. Nothing else is ever pruned.
+    pub(crate) is_ours: bool,
+}
+
+impl Stored {
+    fn new(object: ObjectMeta) -> Self {
+        let name =
+            object.location.filename().unwrap_or_default().strip_suffix(".gmx").unwrap_or_default();
+        let ours = match name.split('-').collect::<Vec<_>>()[..] {
+            [time, kind @ ("merged" | UNMERGED), _] => {
+                time.parse().ok().map(|time| (time, kind == UNMERGED))
+            }
+            _ => None,
+        };
+        let (time, is_unmerged) =
+            ours.unwrap_or((object.last_modified.timestamp_millis() as u64, false));
+        Self { key: object.location, time, is_unmerged, is_ours: ours.is_some() }
+    }
+}
+
+/// Gives `visit` the matrix at `place`, or the `last` ones of the history there. `unmerged` takes in pull requests.
+pub(crate) async fn read(
+    place: &str,
+    last: usize,
+    unmerged: bool,
+    mut visit: impl FnMut(Matrix),
+) -> miette::Result<()> {
+    if let Some(artifact) = place.strip_prefix("artifacts:") {
+        let github = GitHub::required()?;
+        let name =
+            if artifact.is_empty() { crate::github::artifacts::MATRIX_ARTIFACT } else { artifact };
+        gpumatrix_matrix::config::check_name(name).map_err(|cause| miette!("{cause}"))?;
+        let branch = github.default_branch().await?;
+        for artifact in github
+            .artifacts("actions", name, last, |artifact| artifact.is_from_branch(&branch))
+            .await?
+            .iter()
+            .take(last)
+        {
+            github
+                .matrix_in(artifact)
+                .await
+                .map_or_else(|error| say(format_args!("passing over {error}")), &mut visit);
+        }
+    } else if Path::new(place).is_dir() || place.contains("://") {
+        let store = Store::open(place)?;
+        let (proposed, merged): (Vec<_>, Vec<_>) =
+            store.list().await?.into_iter().partition(|stored| stored.is_unmerged);
+        let chosen: Vec<_> = merged
+            .into_iter()
+            .take(last)
+            .chain(proposed.into_iter().take(if unmerged { last } else { 0 }))
+            .collect();
+        store.read(&chosen, visit).await;
+    } else if Path::new(place)
+        .extension()
+        .is_some_and(|extension| extension == gpumatrix_matrix::report::EXTENSION)
+    {
+        visit(gpumatrix_agent::run::own_matrix(place.as_ref())?);
+    } else {
+        visit(Matrix::open(place.as_ref())?);
+    }
+    Ok(())
+}

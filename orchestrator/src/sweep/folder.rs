@@ -1,0 +1,136 @@
+//! The sweep's folder: `rows/ROW/` has the row's reports, its log and how far it got.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use gpumatrix_matrix::config::check_name;
+use gpumatrix_matrix::files::{FileError, read_text, write_json, write_whole};
+use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::text::one_line;
+use miette::bail;
+
+const STATE: &str = "sweep.json";
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    /// Held until the process ends, however it ends.
+    _lock: File,
+}
+
+impl Folder {
+    /// Takes the folder for a sweep of `origin`, and returns the origin of the sweep that it then holds.
+    pub(crate) fn open(
+        path: &Path,
+        origin: Origin,
+        resumes: bool,
+    ) -> miette::Result<(Self, Origin)> {
+        let failed = |error| FileError::new(path, error);
+        let (state, rows) = (path.join(STATE), path.join("rows"));
+        if resumes && !state.exists() {
+            bail!("there is no sweep to resume in {}", path.display());
+        } else if rows.exists() && !state.exists() {
+            bail!(
+                help = "choose another folder with -o",
+                "{} is not a sweep's, so it is left alone",
+                rows.display()
+            );
+        }
+        fs::create_dir_all(path).map_err(failed)?;
+        let lock = File::create(path.join("lock")).map_err(failed)?;
+        if matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+            bail!("another sweep is running in {}", path.display());
+        }
+        let folder = Self { path: std::path::absolute(path).map_err(failed)?, _lock: lock };
+        if !resumes {
+            if rows.exists() {
+                fs::remove_dir_all(&rows).map_err(failed)?;
+            }
+            write_whole(&state, |out| write_json(out, &origin))?;
+            return Ok((folder, origin));
+        }
+        let earlier: Origin = serde_json::from_str(&read_text(&state)?)
+            .map_err(|error| FileError::new(&state, error))?;
+        if earlier.commit != origin.commit {
+            let [then, now] = [earlier.commit, origin.commit]
+                .map(|commit| commit.unwrap_or_else(|| "no commit".into()));
+            bail!(
+                help = "check that commit out, or start afresh without --resume",
+                "that sweep was of {then}, and this is {now}"
+            );
+        }
+        Ok((folder, origin))
+    }
+
+    pub(crate) fn matrix(&self) -> PathBuf {
+        self.path.join("matrix.gmx")
+    }
+
+    pub(crate) fn row(&self, id: &str) -> RowFolder {
+        RowFolder(self.path.join("rows").join(id))
+    }
+}
+
+pub(crate) struct RowFolder(PathBuf);
+
+impl RowFolder {
+    pub(crate) fn reports(&self) -> PathBuf {
+        self.0.join("reports")
+    }
+
+    pub(crate) fn has_reports(&self) -> bool {
+        self.reports().read_dir().is_ok_and(|mut files| files.next().is_some())
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.0.join("finished").exists()
+    }
+
+    /// The number of the attempt that starts. Its reports replace those of earlier ones as they come.
+    pub(super) fn begin(&self) -> io::Result<u32> {
+        fs::create_dir_all(self.reports())?;
+        let attempt = self.note("attempt").and_then(|text| text.parse().ok()).unwrap_or(0) + 1;
+        fs::write(self.0.join("attempt"), attempt.to_string())?;
+        File::create(self.0.join("log")).map(|_| attempt)
+    }
+
+    pub(super) fn finish(&self) -> io::Result<()> {
+        File::create(self.0.join("finished")).map(drop)
+    }
+
+    pub(super) fn log(&self) -> io::Result<File> {
+        File::options().append(true).open(self.0.join("log"))
+    }
+
+    /// The end of the log, which is where ssh, srun and a failing command say why.
+    pub(super) fn last_words(&self) -> String {
+        let log = fs::read(self.0.join("log")).unwrap_or_default();
+        let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(4096)..]);
+        let lines: Vec<_> = tail.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let words = lines[lines.len().saturating_sub(2)..].join(" / ");
+        if words.is_empty() { words } else { format!(": {}", one_line(&words, 4096)) }
+    }
+
+    /// Appends to a report, whose name comes from the other machine.
+    pub(super) fn append(&self, name: &str, lines: &str) -> io::Result<()> {
+        name.split('.').try_for_each(check_name).map_err(io::Error::other)?;
+        File::options()
+            .append(true)
+            .create(true)
+            .open(self.reports().join(name))?
+            .write_all(lines.as_bytes())
+    }
+
+    fn note(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.0.join(name)).ok()
+    }
+
+    /// The Slurm job that may still be queued or running: its id, or until that is known `--name=NAME`.
+    pub(super) fn slurm_job(&self) -> Option<String> {
+        self.note("slurm-job").filter(|job| !job.is_empty())
+    }
+
+    pub(super) fn set_slurm_job(&self, job: &str) {
+        let _ = fs::write(self.0.join("slurm-job"), job);
+    }
+}

@@ -1,0 +1,84 @@
+//! The source that a sweep brings to other machines, packed once.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gpumatrix_agent::origin::real;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::files::FileError;
+use miette::{IntoDiagnostic, bail, miette};
+
+pub(super) struct Source {
+    archive: tempfile::NamedTempFile,
+    bytes: u64,
+}
+
+impl Source {
+    /// The files that git tracks, as they are in the working tree, with those that the config names.
+    pub(super) fn pack(root: &Path, config: &Config) -> miette::Result<Self> {
+        let listed = Command::new("git")
+            .args(["ls-files", "-z", "--recurse-submodules"])
+            .current_dir(root)
+            .output();
+        let listed =
+            listed.ok().filter(|output| output.status.success()).map(|output| output.stdout);
+        if listed.is_none() && config.sweep.include.is_empty() {
+            bail!(
+                help = "commit the project, or list its files under `sweep.include`",
+                "git tracks nothing in {}, so there is no source to bring",
+                root.display()
+            );
+        }
+        let listed = String::from_utf8_lossy(listed.as_deref().unwrap_or_default()).into_owned();
+        let mut files: BTreeSet<PathBuf> =
+            listed.split_terminator('\0').map(|name| root.join(name)).collect();
+        files.extend(config.files().map(real));
+        let folder = glob::Pattern::escape(&real(config.folder()).to_string_lossy());
+        for pattern in &config.sweep.include {
+            let matches = glob::glob(&Path::new(&folder).join(pattern).to_string_lossy())
+                .map_err(|error| miette!("sweep.include: `{pattern}`: {}", error.msg))?;
+            let matches: Vec<_> = matches
+                .flatten()
+                .flat_map(walkdir::WalkDir::new)
+                .flatten()
+                .map(walkdir::DirEntry::into_path)
+                .collect();
+            if matches.is_empty() {
+                bail!("sweep.include: `{pattern}` matches no file");
+            }
+            files.extend(matches);
+        }
+
+        let archive = tempfile::NamedTempFile::new().into_diagnostic()?;
+        let mut builder =
+            tar::Builder::new(zstd::Encoder::new(archive.as_file(), 1).into_diagnostic()?);
+        builder.follow_symlinks(false);
+        for path in files
+            .iter()
+            .filter(|path| path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()))
+        {
+            let name = path.strip_prefix(root).map_err(|_| {
+                FileError::new(path, "it is outside the repository, so it cannot be brought")
+            })?;
+            builder
+                .append_path_with_name(path, name)
+                .map_err(|error| FileError::new(path, error))?;
+        }
+        let bytes = builder
+            .into_inner()
+            .and_then(zstd::Encoder::finish)
+            .and_then(std::fs::File::metadata)
+            .into_diagnostic()?
+            .len();
+        Ok(Self { archive, bytes })
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.archive.path()
+    }
+}
