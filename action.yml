@@ -29,7 +29,7 @@ runs:
       run: |
         PATH=$PATH:$RUNNER_TEMP/gpumatrix/bin
         command -v gpumatrix >/dev/null ||
-          cargo install --locked --path "$GITHUB_ACTION_PATH/orchestrator" --root "$RUNNER_TEMP/gpumatrix"
+          env -u TOKEN cargo install --locked --path "$GITHUB_ACTION_PATH/orchestrator" --root "$RUNNER_TEMP/gpumatrix"
         lines=$(xargs printf '%s\n' <<<"$ARGS")
         mapfile -t words <<<"$lines"
         case ${words[0]} in publish | bot | wait | audit) export GITHUB_TOKEN=$TOKEN ;; esac

@@ -73,6 +73,9 @@ pub enum AgentCommand {
     /// Be the far end of a sweep
     #[command(hide = true)]
     Serve,
+    /// Tell a plain pytest what the rules expect
+    #[command(hide = true)]
+    Advise,
 }
 
 #[derive(Args)]
@@ -89,6 +92,7 @@ impl AgentCommand {
     pub fn execute(self, config: &ConfigArgs) -> miette::Result<Status> {
         match self {
             Self::Run(arguments) => block_on(run::run(&arguments, &config.load()?)),
+            Self::Advise => block_on(crate::harness::pytest::advice::advise(&config.load()?)),
             Self::Serve => block_on(crate::serve::serve()),
             Self::Probe(ProbeArgs { json, python }) => {
                 let config = &config.load()?;

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::files::read_text;
-use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::report::{Digest, Origin, USUAL_DEFAULT_BRANCHES};
 use serde_json::Value;
 
 /// A variable that is set and not empty.
@@ -67,8 +67,20 @@ pub fn detect(folder: &Path) -> Origin {
     let is_on = |name| {
         variable(name).is_some_and(|value| !["false", "0"].contains(&value.to_lowercase().as_str()))
     };
+    let outside_ci = !["CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD"].into_iter().any(is_on);
+    // In CI, what differs from the commit is the build's doing.
+    let uncommitted = (outside_ci && checked_out.is_some())
+        .then(|| {
+            git(
+                folder,
+                &["diff", "--no-ext-diff", "HEAD", "--", ":/", ":(top,exclude)*gpumatrix.yml"],
+            )
+        })
+        .flatten()
+        .filter(|difference| !difference.is_empty());
     Origin {
-        outside_ci: !["CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD"].into_iter().any(is_on),
+        outside_ci,
+        uncommitted: uncommitted.map(|difference| format!("{:x}", Digest::of([&*difference]).hash)),
         commit: given.or(checked_out).or_else(|| variable("GITHUB_SHA")),
         head: text(&pull_request["head"]["sha"]),
         pull_request: pull_request["number"]
@@ -88,15 +100,29 @@ pub fn copied_pull_request(branch: &str) -> Option<u64> {
     branch.trim_start_matches("refs/heads/").strip_prefix("pull-request/")?.parse().ok()
 }
 
-/// The commit that is checked out, and its branch unless it is detached.
+/// The commit that is checked out, and its branch. A detached commit of the default branch has none.
 fn git_head(folder: &Path) -> Option<(String, Option<String>)> {
-    let mut git = Command::new("git");
-    git.args(["rev-parse", "HEAD", "--abbrev-ref", "HEAD"])
-        .current_dir(folder)
-        .stderr(Stdio::null());
-    let output =
-        String::from_utf8(git.output().ok().filter(|output| output.status.success())?.stdout)
-            .ok()?;
+    let output = git(folder, &["rev-parse", "HEAD", "--abbrev-ref", "HEAD"])?;
     let (commit, branch) = output.trim().split_once('\n')?;
-    Some((commit.trim().to_owned(), Some(branch.to_owned()).filter(|branch| branch != "HEAD")))
+    let is_merged = || {
+        let holders =
+            git(folder, &["branch", "--all", "--contains", "HEAD", "--format=%(refname:short)"]);
+        holders.is_some_and(|holders| {
+            holders
+                .lines()
+                .any(|name| USUAL_DEFAULT_BRANCHES.contains(&name.trim_start_matches("origin/")))
+        })
+    };
+    Some((commit.trim().to_owned(), (branch != "HEAD" || !is_merged()).then(|| branch.to_owned())))
+}
+
+/// What git prints, if it succeeds.
+pub fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let output = Command::new("git")
+        .args(arguments)
+        .current_dir(folder)
+        .stderr(Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }

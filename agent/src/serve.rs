@@ -28,6 +28,8 @@ const SEND_EVERY: Duration = Duration::from_millis(50);
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(clippy::unsafe_derive_deserialize, reason = "the `unsafe` is inside `tokio::select!`")]
 pub struct Order {
+    /// Variables that only the sweep itself is to have.
+    pub withheld: Vec<String>,
     /// The arguments of `run`, but for its output folder.
     pub arguments: Vec<String>,
     pub setup: Vec<String>,
@@ -66,6 +68,13 @@ impl Order {
         let mut stop = std::pin::pin!(stop);
         let mut run = async |mut command: Command, cleans_up: bool| {
             let start = || {
+                for name in crate::run::context::WITHHELD
+                    .iter()
+                    .copied()
+                    .chain(self.withheld.iter().map(String::as_str))
+                {
+                    command.env_remove(name);
+                }
                 command
                     .current_dir(root)
                     .envs(&self.env)

@@ -1,11 +1,11 @@
 # Six machines that are only declared, so that the demo needs no GPU.
 rows:
-  - { id: h100, facts: facts/h100.json }
-  - { id: t4-pair, facts: facts/t4-pair.json }
-  - { id: titan-wddm, facts: facts/titan-wddm.json }
-  - { id: a100-tcc, facts: facts/a100-tcc.json }
-  - { id: gh200, facts: facts/gh200.json }
-  - { id: jetson, facts: facts/jetson.json }
+  - { id: h100, facts: facts/h100.json, launch: local }
+  - { id: t4-pair, facts: facts/t4-pair.json, launch: local }
+  - { id: titan-wddm, facts: facts/titan-wddm.json, launch: local }
+  - { id: a100-tcc, facts: facts/a100-tcc.json, launch: local }
+  - { id: gh200, facts: facts/gh200.json, launch: local }
+  - { id: jetson, facts: facts/jetson.json, launch: local }
 
 suites:
   demo: { command: [python, -m, pytest, -q, tests] }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::signature;
@@ -12,7 +13,7 @@ use crate::report::Origin;
 use crate::test_id::dotted;
 use crate::verdict::Verdict;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub baseline: Origin,
     pub tests: Vec<TestChange>,
@@ -21,7 +22,7 @@ pub struct Changes {
     pub drift: Vec<Drift>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TestChange {
     pub kind: ChangeKind,
     pub suite: String,
@@ -30,21 +31,23 @@ pub struct TestChange {
     pub was: Option<FormerXfail>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FormerXfail {
     pub reason: String,
     pub location: Option<String>,
 }
 
 /// It ran in the baseline, and nothing like it ran now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LostSession {
     pub row: String,
     pub suite: String,
     pub session: Invocation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeKind {
     Added,
@@ -61,7 +64,7 @@ pub enum ChangeKind {
 }
 
 /// A fact that has another value on the same row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
     pub row: String,
     pub fact: String,
@@ -90,6 +93,22 @@ impl Changes {
         }
         changes.lost_sessions = lost_sessions(baseline, matrix);
         changes
+    }
+
+    /// Compares the rows that have no baseline yet with those of an `older` matrix.
+    pub fn fill_in(&mut self, older: &Matrix, matrix: &Matrix) {
+        let Self { tests, drift, lost_sessions, rows_without_baseline, .. } =
+            Self::between(older, matrix);
+        let open = std::mem::take(&mut self.rows_without_baseline);
+        for mut change in tests.into_iter().filter(|change| change.kind != ChangeKind::Added) {
+            change.rows.retain(|row| open.contains(row));
+            self.tests.extend((!change.rows.is_empty()).then_some(change));
+        }
+        self.drift.extend(drift.into_iter().filter(|drift| open.contains(&drift.row)));
+        self.lost_sessions
+            .extend(lost_sessions.into_iter().filter(|lost| open.contains(&lost.row)));
+        self.rows_without_baseline =
+            open.into_iter().filter(|row| rows_without_baseline.contains(row)).collect();
     }
 
     pub fn of_kind(&self, kind: ChangeKind) -> impl Iterator<Item = &TestChange> {
@@ -222,7 +241,7 @@ impl Comparison<'_> {
 }
 
 fn kind(before: Option<&TestResult>, now: Option<&TestResult>) -> Option<ChangeKind> {
-    use Verdict::{Deselected, Flaky, Passed, Skipped, Xfailed, Xpassed};
+    use Verdict::{Deselected, Passed, Skipped, Xfailed};
     let cause = |result: &TestResult| (result.verdict(), result.failure().map(signature));
     match (before.map(TestResult::verdict), now.map(TestResult::verdict)) {
         (was, Some(verdict)) if verdict.is_failure() => {
@@ -230,13 +249,11 @@ fn kind(before: Option<&TestResult>, now: Option<&TestResult>) -> Option<ChangeK
             Some(if is_known { ChangeKind::KnownFailure } else { ChangeKind::NewFailure })
         }
         (Some(was), Some(Passed)) if was.is_failure() => Some(ChangeKind::Fixed),
-        (Some(Passed | Flaky | Xpassed), Some(Skipped | Deselected)) => {
-            Some(ChangeKind::NowSkipped)
-        }
-        (Some(Passed | Flaky | Xpassed), None) => Some(ChangeKind::Gone),
+        (Some(Xfailed), Some(Skipped)) => Some(ChangeKind::XfailNowSkipped),
+        (Some(was), Some(Skipped | Deselected)) if was.ran() => Some(ChangeKind::NowSkipped),
+        (Some(was), None) if was.ran() => Some(ChangeKind::Gone),
         (Some(Skipped), Some(Passed | Xfailed)) => Some(ChangeKind::NowRuns),
         (Some(Xfailed), Some(Passed)) => Some(ChangeKind::XfailNowPasses),
-        (Some(Xfailed), Some(Skipped)) => Some(ChangeKind::XfailNowSkipped),
         _ => None,
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Linux's numbers, which are the same on x86_64 and aarch64.
@@ -41,7 +42,7 @@ const NT_STATUSES: &[(u32, &str)] = &[
     (0xE06D_7363, "unhandled C++ exception"),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     /// An exit code, which on Windows may be an NTSTATUS.

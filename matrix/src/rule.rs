@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Expression};
@@ -9,7 +10,7 @@ use crate::facts::Facts;
 use crate::observation::{Failure, FailureKind};
 use crate::pattern::PatternSet;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
     /// `file:line` in the config.
     pub source: String,
@@ -27,7 +28,7 @@ pub struct Rule {
 }
 
 /// Which tests a rule is about. Each list that is not empty must match.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Selector {
     pub tests: Vec<String>,
@@ -35,7 +36,7 @@ pub struct Selector {
     pub markers: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     Skip,
@@ -56,7 +57,7 @@ pub enum Effect {
 }
 
 /// The failures that a rule names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailureFilter {
     pub kinds: Vec<FailureKind>,
     pub message: Option<Expression>,

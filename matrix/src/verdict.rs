@@ -1,12 +1,15 @@
 //! The one function from what happened and what was expected to a verdict.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 use crate::rule::{Effect, Expectation};
 
 /// In order of severity: where a test has several verdicts, the greatest stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Deselected,
@@ -84,7 +87,9 @@ impl From<FailureKind> for Verdict {
 }
 
 /// How a run or a matrix stands as a whole, from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]
@@ -202,7 +207,8 @@ fn judge_one(observation: &Observation, expectation: &Expectation) -> Judgement 
 }
 
 /// How many cells have each verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "std::collections::BTreeMap<Verdict, usize>")]
 pub struct Counts([usize; Verdict::ALL.len()]);
 
 impl Counts {

@@ -3,10 +3,13 @@
 //! Each is an immutable object whose name starts with its time and ends with a hash of its contents,
 //! so writers need no lock and a listing is in order.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt};
 use gpumatrix_agent::console::say;
+use gpumatrix_matrix::changes::Changes;
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::Matrix;
 use miette::{bail, miette};
 use object_store::aws::AmazonS3Builder;
@@ -70,8 +73,9 @@ impl Store {
         let mut bytes = Vec::new();
         matrix.encode(&mut bytes).map_err(|error| miette!("{error}"))?;
         let kind = if matrix.origin.is_of_default_branch() { "merged" } else { UNMERGED };
+        let tier = tier_of(matrix);
         let name = format!(
-            "{:014}-{kind}-{:016x}.gmx",
+            "{:014}-{kind}-{:016x}-{tier}.gmx",
             matrix.origin.time,
             xxhash_rust::xxh3::xxh3_64(&bytes)
         );
@@ -94,9 +98,19 @@ impl Store {
         let is_hidden = |object: &ObjectMeta| {
             object.location.parts().any(|part| part.as_ref().starts_with('.'))
         };
-        let mut stored: Vec<_> =
-            objects.into_iter().filter(|object| !is_hidden(object)).map(Stored::new).collect();
+        let mut stored: Vec<_> = objects
+            .into_iter()
+            .filter(|object| !is_hidden(object))
+            .map(|object| Stored::new(object, &self.prefix))
+            .collect();
         stored.sort_by(|a, b| (b.time, &b.key).cmp(&(a.time, &a.key)));
+        let mut counts = HashMap::new();
+        for stored in &mut stored {
+            let count = counts
+                .entry((stored.is_ours, stored.is_unmerged, stored.tier.clone()))
+                .or_insert(0);
+            stored.newer = std::mem::replace(count, *count + 1);
+        }
         Ok(stored)
     }
 
@@ -126,15 +140,13 @@ impl Store {
         }
     }
 
-    /// The latest earlier matrix of the default branch that is of the same tier, or failing that has a row in common.
-    pub(crate) async fn baseline_for(&self, matrix: &Matrix) -> miette::Result<Option<Matrix>> {
-        let stored = self.list().await?;
-        let mut fallback = None;
-        for stored in stored
-            .into_iter()
-            .filter(|stored| !stored.is_unmerged && stored.time < matrix.origin.time)
-            .take(MOST_TRIED)
-        {
+    /// Compares each row with the latest matrix of the default branch in which it reported. Its own tier comes first.
+    pub(crate) async fn compare(&self, matrix: &Matrix) -> miette::Result<Option<Changes>> {
+        let mut changes = None::<Changes>;
+        let mut stored = self.list().await?;
+        stored.retain(|stored| !stored.is_unmerged && stored.time < matrix.origin.time);
+        stored.sort_by_key(|stored| stored.tier != tier_of(matrix));
+        for stored in stored.into_iter().take(MOST_TRIED) {
             let mut found = None;
             self.read(&[stored], |earlier| found = Some(earlier)).await;
             let has_our_row = |earlier: &Matrix| {
@@ -142,19 +154,40 @@ impl Store {
                     old.source.is_some() && matrix.rows.iter().any(|row| row.id == old.id)
                 })
             };
-            match found
-                .filter(|earlier| earlier.origin.is_of_default_branch() && has_our_row(earlier))
-            {
-                Some(earlier) if earlier.tier == matrix.tier => return Ok(Some(earlier)),
-                earlier => fallback = fallback.or(earlier),
+            match (
+                found.filter(|earlier| {
+                    earlier.origin.is_of_default_branch() && has_our_row(earlier)
+                }),
+                &mut changes,
+            ) {
+                (Some(older), Some(changes)) => changes.fill_in(&older, matrix),
+                (Some(latest), None) => changes = Some(Changes::between(&latest, matrix)),
+                (None, _) => {}
+            }
+            if changes.as_ref().is_some_and(|changes| changes.rows_without_baseline.is_empty()) {
+                break;
             }
         }
-        Ok(fallback)
+        Ok(changes)
     }
 
     pub(crate) async fn delete(&self, stored: &Stored) -> miette::Result<()> {
         self.objects.delete(&stored.key).await.map_err(|error| self.failed(&error))
     }
+}
+
+/// The config's history, or else that of its sweeps if there is one.
+pub(crate) fn usual(config: &Config) -> Option<String> {
+    let of_sweeps = Some(config.folder().join(DEFAULT_FOLDER)).filter(|folder| folder.is_dir());
+    config.history.clone().or(of_sweeps.map(|folder| folder.display().to_string()))
+}
+
+fn tier_of(matrix: &Matrix) -> String {
+    matrix
+        .tier
+        .as_deref()
+        .unwrap_or("all")
+        .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
 }
 
 fn folder_of(url: &str) -> Option<PathBuf> {
@@ -170,27 +203,32 @@ pub(crate) struct Stored {
     /// Milliseconds since 1970.
     pub(crate) time: u64,
     pub(crate) is_unmerged: bool,
-    /// Whether [`Store::put`] gave it its name. Nothing else is ever pruned.
+    tier: String,
+    /// How many later ones there are of its tier and kind. Frequent pushes must not crowd out the nights.
+    pub(crate) newer: usize,
+    /// Whether [`Store::put`] put it there. Nothing else is ever pruned.
     pub(crate) is_ours: bool,
 }
 
 impl Stored {
-    fn new(object: ObjectMeta) -> Self {
+    fn new(object: ObjectMeta, prefix: &Key) -> Self {
         let name =
             object.location.filename().unwrap_or_default().strip_suffix(".gmx").unwrap_or_default();
         let ours = match name.split('-').collect::<Vec<_>>()[..] {
-            [time, kind @ ("merged" | UNMERGED), _] => {
-                time.parse().ok().map(|time| (time, kind == UNMERGED))
+            [time, kind @ ("merged" | UNMERGED), _, tier] => {
+                time.parse().ok().map(|time| (time, kind == UNMERGED, tier.to_owned()))
             }
             _ => None,
         };
-        let (time, is_unmerged) =
-            ours.unwrap_or((object.last_modified.timestamp_millis() as u64, false));
-        Self { key: object.location, time, is_unmerged, is_ours: ours.is_some() }
+        let is_ours =
+            ours.is_some() && object.location.parts().count() == prefix.parts().count() + 1;
+        let (time, is_unmerged, tier) =
+            ours.unwrap_or((object.last_modified.timestamp_millis() as u64, false, String::new()));
+        Self { key: object.location, time, is_unmerged, tier, newer: 0, is_ours }
     }
 }
 
-/// Gives `visit` the matrix at `place`, or the `last` ones of the history there. `unmerged` takes in pull requests.
+/// Gives `visit` the matrix at `place`, or the `last` ones of each tier in the history there. `unmerged` takes in pull requests.
 pub(crate) async fn read(
     place: &str,
     last: usize,
@@ -210,19 +248,14 @@ pub(crate) async fn read(
             .take(last)
         {
             github
-                .matrix_in(artifact)
+                .merged_matrix_in(artifact)
                 .await
                 .map_or_else(|error| say(format_args!("passing over {error}")), &mut visit);
         }
     } else if Path::new(place).is_dir() || place.contains("://") {
         let store = Store::open(place)?;
-        let (proposed, merged): (Vec<_>, Vec<_>) =
-            store.list().await?.into_iter().partition(|stored| stored.is_unmerged);
-        let chosen: Vec<_> = merged
-            .into_iter()
-            .take(last)
-            .chain(proposed.into_iter().take(if unmerged { last } else { 0 }))
-            .collect();
+        let mut chosen = store.list().await?;
+        chosen.retain(|stored| stored.newer < last && (unmerged || !stored.is_unmerged));
         store.read(&chosen, visit).await;
     } else if Path::new(place)
         .extension()

@@ -9,6 +9,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use gpumatrix_agent::cli::{self, AgentCommand, ConfigArgs};
+use gpumatrix_agent::console::print;
+use gpumatrix_matrix::files::write_json;
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::schema;
 
 use commands::{
     audit, bot, check, explain, import, init, merge, plan, prune, ptx, publish, show, wait,
@@ -56,6 +60,11 @@ enum Command {
     Wait(wait::Args),
     /// Delete old matrices from a history
     Prune(prune::Args),
+    /// Print the JSON Schema of a file or an output
+    Schema {
+        #[arg(value_parser = schema::ALL.map(|(name, _)| name))]
+        name: String,
+    },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }
@@ -75,11 +84,13 @@ fn main() -> ExitCode {
         Command::Bot(arguments) => bot::execute(&arguments, &config.load()?),
         Command::Wait(arguments) => wait::execute(&arguments, &config.load()?),
         Command::Prune(arguments) => prune::execute(&arguments),
+        Command::Schema { name } => {
+            print(|out| write_json(out, &schema::named(&name))).map(|()| Status::Passed)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gpumatrix", &mut script);
-            gpumatrix_agent::console::print(|out| out.write_all(&script))
-                .map(|()| gpumatrix_matrix::verdict::Status::Passed)
+            print(|out| out.write_all(&script)).map(|()| Status::Passed)
         }
         Command::Merge(arguments) => merge::execute(&arguments, &config.load()?),
         Command::Show(arguments) => show::execute(&arguments, &config.load()?),

@@ -12,9 +12,10 @@ use gpumatrix_matrix::observation::{Outcome, Phase};
 use gpumatrix_matrix::problem::Problem;
 use gpumatrix_matrix::report::{Origin, Source};
 use gpumatrix_matrix::verdict::{Counts, Status, Verdict};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Summary<'a> {
     status: Status,
     exit_code: u8,
@@ -28,7 +29,7 @@ pub struct Summary<'a> {
     changes: Option<&'a Changes>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RowSummary<'a> {
     id: &'a str,
     status: Status,
@@ -43,7 +44,7 @@ struct RowSummary<'a> {
     machine: &'a Facts,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CauseSummary<'a> {
     verdict: Verdict,
     message: String,
@@ -94,7 +95,7 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AuditSummary<'a> {
     /// Newest first.
     runs: Vec<&'a Origin>,
@@ -111,8 +112,8 @@ impl<'a> AuditSummary<'a> {
 }
 
 /// What a line says of its result, after `suite`, `test`, `row` and `seconds`.
-#[derive(Serialize)]
-struct Finding<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Finding<'a> {
     verdict: Verdict,
     reason: String,
     /// What the harness saw in each distinct attempt, before any rule.

@@ -10,6 +10,7 @@ mod issue;
 pub mod json;
 pub mod markdown;
 pub mod reply;
+pub mod schema;
 pub mod starter;
 pub mod text;
 mod view;

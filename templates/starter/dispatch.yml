@@ -107,4 +107,5 @@ jobs:
         if: always()
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          GPUMATRIX_JOBS: ${{ needs.test.result }}
         run: gpumatrix publish matrix.gmx --pr "$GPUMATRIX_PR" --name gpumatrix-on-request

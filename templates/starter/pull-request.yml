@@ -100,4 +100,5 @@ jobs:
         if: always()
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          GPUMATRIX_JOBS: ${{ needs.test.result }}
         run: gpumatrix publish matrix.gmx

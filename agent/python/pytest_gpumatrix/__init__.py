@@ -19,6 +19,18 @@ HOME = os.path.dirname(os.path.dirname(__file__))
 INQUIRIES = "help version markers collectonly showfixtures show_fixtures_per_test cacheshow setuponly setupplan"
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("gpumatrix_rules", "apply gpumatrix.yml's skips and xfails outside `gpumatrix run`", type="bool")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if config.getini("gpumatrix_rules") and not config.pluginmanager.has_plugin("gpumatrix-process"):
+        from .advice import Advice
+
+        config.pluginmanager.register(Advice(config), "gpumatrix-advice")
+
+
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
     # The header of the console lists installed plugins, and it stays as it was.

@@ -29,6 +29,19 @@ def count_excuses(item: pytest.Item) -> int:
     return skips + sum(is_in_force(mark) for mark in marks)
 
 
+def listing(items: list[pytest.Item], selected: int, with_excuses: bool = False) -> dict[str, Any]:
+    files: dict[Any, int] = {}
+    markers: dict[str, list[int]] = {}
+    tests = []
+    for position, item in enumerate(items):
+        repeat = getattr(getattr(item, "callspec", None), "params", {}).get("__pytest_repeat_step_number")
+        excuses = count_excuses(item) if with_excuses else 0
+        tests.append((files.setdefault(item.path, len(files)), inner_name(item), repeat, excuses))
+        for marker in {mark.name for mark in item.iter_markers()} - BUILT_IN_MARKERS:
+            markers.setdefault(marker, []).append(position)
+    return {"files": list(map(str, files)), "tests": tests, "selected": selected, "markers": markers}
+
+
 class Collection:
     def __init__(self, config: pytest.Config, link: Link, welcome: dict[str, Any]) -> None:
         self.config, self.link, self.is_fed = config, link, welcome["fed"]
@@ -99,20 +112,11 @@ class Collection:
         """Numbers newly collected items for the agent, and learns what it wants done with them."""
         chosen = set(selected)
         batch = [*selected, *(item for item in self.fresh if item not in chosen)]
-        files: dict[Any, int] = {}
-        markers: dict[str, list[int]] = {}
-        tests = []
-        for position, item in enumerate(batch):
+        for item in batch:
             self.numbers[item] = len(self.items)
             self.items.append(item)
-            repeat = getattr(getattr(item, "callspec", None), "params", {}).get("__pytest_repeat_step_number")
-            excuses = count_excuses(item) if self.is_fed else 0
-            tests.append((files.setdefault(item.path, len(files)), inner_name(item), repeat, excuses))
-            for marker in {mark.name for mark in item.iter_markers()} - BUILT_IN_MARKERS:
-                markers.setdefault(marker, []).append(position)
         self.fresh = []
-        listing = {"files": list(map(str, files)), "tests": tests, "selected": len(selected), "markers": markers}
-        answer = self.link.ask(collected=listing)
+        answer = self.link.ask(collected=listing(batch, len(selected), self.is_fed))
         self.orders.update(answer["orders"])
         self.must_ask = answer["must_ask"]
         return answer["keep"]  # type: ignore[no-any-return]

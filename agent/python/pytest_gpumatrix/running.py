@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -30,6 +31,9 @@ class Running:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if not self.welcome["fed"] or (session.testsfailed and not session.config.option.continue_on_collection_errors):
             return None
+        # What has been imported stays, so no later collection of garbage need go through it again.
+        gc.collect()
+        gc.freeze()
         # As the next item, this keeps the session's fixtures and no others.
         anything = pytest.Function.from_parent(session, name="next", callobj=lambda: None)
         while not (self.poisoned or session.shouldstop or session.shouldfail) and (step := self.link.ask(next=None)):

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
-use std::{fmt, ptr};
+use std::fmt;
 
 use cudarc::driver::sys::{
     CUdeviceptr, CUipcEventHandle, CUipcMemHandle, CUmemAccessDesc, CUmemAllocationProp,
@@ -109,15 +109,9 @@ impl fmt::Display for CudaError {
 }
 
 /// A context, module, event, stream or pool that the driver gave out.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub(super) struct Handle(*mut c_void);
-
-impl Default for Handle {
-    fn default() -> Self {
-        Self(ptr::null_mut())
-    }
-}
 
 /// Gives `call` somewhere to put its result, as the driver's functions want.
 pub(super) fn fetch<T: Default>(

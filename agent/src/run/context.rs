@@ -27,7 +27,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 /// However short the tests' time-out, imports and shutdown get this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// Through these a test could change the rest of the job, or act in its name.
-const WITHHELD: &[&str] = &[
+pub(crate) const WITHHELD: &[&str] = &[
     "GITHUB_ENV",
     "GITHUB_OUTPUT",
     "GITHUB_PATH",

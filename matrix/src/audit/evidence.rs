@@ -219,8 +219,16 @@ impl Evidence {
 
     /// Whether the test is on the row, as of the last time that the row could tell.
     pub(super) fn is_on(&self, test: usize, row: usize) -> bool {
+        let Test { suite, id, .. } = &self.tests[test];
+        // A module has a result of its own only where it was skipped or broken.
+        let is_hidden = |visit: &Visit| {
+            let module = test_id::file(id)
+                .and_then(|file| self.numbers.get(&(suite.clone(), test_id::dotted(file))));
+            module.and_then(|&module| visit.results.get(module)).is_some_and(|&result| result > 0)
+        };
         let is_telling = |sample: &Sample| {
-            sample.result.is_some() || sample.visit.whole_suites.contains(&self.tests[test].suite)
+            sample.result.is_some()
+                || sample.visit.whole_suites.contains(suite) && !is_hidden(sample.visit)
         };
         self.samples(test, row).find(is_telling).is_some_and(|sample| sample.result.is_some())
     }

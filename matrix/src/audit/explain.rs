@@ -1,5 +1,6 @@
 //! One test's story: its verdict on every row, why, and when that began.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::evidence::{Evidence, Sample};
@@ -9,14 +10,14 @@ use crate::report::Origin;
 use crate::rule::RuleSet;
 use crate::verdict::Verdict;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
     pub suite: String,
     pub test: String,
     pub rows: Vec<RowStory>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct RowStory {
     pub row: String,
     pub verdict: Verdict,
@@ -32,7 +33,7 @@ pub struct RowStory {
 }
 
 /// The first run that had the present verdict, after one that had another.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Flip {
     pub from: Verdict,
     pub last_before: Origin,

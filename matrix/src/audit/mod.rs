@@ -11,6 +11,7 @@ pub mod sites;
 mod skips;
 mod xfails;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use evidence::{Evidence, Run};
@@ -21,7 +22,7 @@ use crate::condition::Condition;
 use crate::config::Config;
 use crate::rule::{Rule, RuleSet};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     StaleXfail,
@@ -49,7 +50,7 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Finding {
     pub kind: Kind,
     /// `file:line` of the rule, mark, call or skip.

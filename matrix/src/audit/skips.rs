@@ -28,7 +28,7 @@ impl Auditor<'_> {
                 verdicts.entry((*test, *row)).or_default().push(challenge.verdict);
             }
         }
-        let mut trials = IndexMap::<(Option<usize>, String), Trial>::new();
+        let mut trials = IndexMap::<_, Trial>::new();
         for ((test, row), verdicts) in verdicts {
             let latest = self.evidence.samples(test, row).find(|sample| sample.result.is_some());
             let Some(sample) = latest.filter(|sample| {
@@ -46,8 +46,8 @@ impl Auditor<'_> {
             if rule.is_none() && sample.rule().is_some() {
                 continue;
             }
-            let trial = trials.entry((rule, sample.reason())).or_default();
-            trial.location = trial.location.or(sample.location());
+            let trial = trials.entry((rule, sample.reason(), sample.location())).or_default();
+            trial.location = sample.location();
             trial.tests.insert(test);
             let streak = verdicts.iter().take_while(|verdict| verdict.is_pass()).count();
             trial
@@ -58,7 +58,7 @@ impl Auditor<'_> {
         }
         trials
             .into_iter()
-            .filter_map(|((rule, reason), trial)| self.of_trial(rule, reason, &trial))
+            .filter_map(|((rule, reason, _), trial)| self.of_trial(rule, reason, &trial))
             .collect()
     }
 

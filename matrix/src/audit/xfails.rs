@@ -112,10 +112,12 @@ impl Auditor<'_> {
         let is_named =
             |attempt: &Observation| attempt.failures.iter().any(|failure| fails.accepts(failure));
         let is_ruled = |&(test, row): &(usize, usize)| {
-            self.evidence
-                .samples(test, row)
-                .find(|sample| sample.result.is_some())
-                .is_some_and(|sample| Self::applies(rule, sample))
+            self.evidence.samples(test, row).find(|sample| sample.result.is_some()).is_some_and(
+                |sample| {
+                    Self::applies(rule, sample)
+                        && sample.rule().is_none_or(|winner| winner.effect != Effect::Skip)
+                },
+            )
         };
         // A pass from before the row met the condition, under an older driver say, is beside the point.
         let sign = |sample: Sample| {
@@ -251,10 +253,7 @@ impl Auditor<'_> {
         let is_passing = |trend| trend == Trend::Passing;
         // A test that is silent on a row may be hiding a failure there.
         let is_stale = |&test: &usize| {
-            cells.iter().filter(|cell| cell.test == test).all(|cell| {
-                is_passing(cell.series.trend)
-                    || cell.series.trend == Trend::Silent && of_rows[&cell.row] != Trend::Silent
-            })
+            cells.iter().filter(|cell| cell.test == test).all(|cell| is_passing(cell.series.trend))
         };
         let stale_tests: Vec<_> = with(&of_tests, is_passing)
             .into_iter()
@@ -295,7 +294,12 @@ impl Auditor<'_> {
                 ..Finding::new(Kind::StaleXfail, evidence, step)
             }));
         }
-        findings.extend(self.broad(cells, rule, &of_rows, unheard.is_empty()));
+        findings.extend(self.broad(
+            cells,
+            rule,
+            &of_rows,
+            unheard.is_empty() && cells.iter().all(|cell| cell.series.trend != Trend::Silent),
+        ));
         findings
             .extend(self.intermittent(cells, "keep it, but not as a strict xfail; or use `flaky`"));
         findings

@@ -8,6 +8,7 @@ mod satisfy;
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use infer::separating;
@@ -16,8 +17,9 @@ pub(crate) use parse::parse_fact_name;
 
 use crate::diagnostic::Mistake;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
 pub enum Condition {
     Constant(bool),
     /// A question about the fact of that name.
@@ -54,8 +56,9 @@ pub enum Literal {
 }
 
 /// A regular expression that can be compared and stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
 pub struct Expression(regex::Regex);
 
 impl Condition {

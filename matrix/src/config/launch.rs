@@ -10,6 +10,7 @@ use crate::yaml::{Node, Shape};
 
 /// The keys of a row that only a sweep uses.
 pub(super) const ROW_FIELDS: &[&str] = &["launch", "setup", "env", "deadline", "agent"];
+pub(super) const SWEEP_KEYS: &[&str] = &["include", "agents", "parallel", "patience"];
 const PLATFORMS: [&str; 3] = ["linux-x86_64", "linux-aarch64", "windows-x86_64"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,8 +66,7 @@ pub(super) fn duration(node: &Node) -> Result<Duration, Mistake> {
 
 impl SweepSettings {
     pub(super) fn parse(node: &Node, folder: &Path) -> Result<Self, Mistake> {
-        let (fields, usual) =
-            (node.fields(&["include", "agents", "parallel", "patience"])?, Self::default());
+        let (fields, usual) = (node.fields(SWEEP_KEYS)?, Self::default());
         let agents = fields.read("agents", |agents| {
             agents.fields(&PLATFORMS)?;
             agents

@@ -4,6 +4,7 @@ mod launch;
 mod listing;
 mod rows;
 mod rules;
+pub mod schema;
 mod suites;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,18 @@ use crate::diagnostic::{InputError, Mistake};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Node};
+
+const KEYS: &[&str] = &[
+    "rows",
+    "suites",
+    "rules",
+    "custom",
+    "challenge",
+    "acknowledged",
+    "history",
+    "sweep",
+    "templates",
+];
 
 const FILE_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 const DEFAULT_SUITE: &str = "default";
@@ -70,19 +83,7 @@ impl Config {
         let mut config = Self { path: Some(path.to_owned()), ..Self::default() };
         let tree = document.tree()?;
         let locate = |mistake| document.locate(mistake);
-        let sections = tree
-            .fields(&[
-                "rows",
-                "suites",
-                "rules",
-                "custom",
-                "challenge",
-                "acknowledged",
-                "history",
-                "sweep",
-                "templates",
-            ])
-            .map_err(locate)?;
+        let sections = tree.fields(KEYS).map_err(locate)?;
         let is_url = |place: &str| place.contains("://") || place.starts_with("artifacts:");
         let resolved = |place: &str| {
             if is_url(place) {

@@ -12,9 +12,9 @@ use crate::yaml::{Document, Fields, Node, Shape};
 
 const MAX_ROWS: usize = 10_000;
 /// Any other key of a row is one of its own, for `row.KEY`.
-const ROW_FIELDS: &[&str] =
+pub(super) const ROW_FIELDS: &[&str] =
     &["id", "runs_on", "tiers", "suites", "expect", "required", "facts", "outside_ci"];
-const SECTION_FIELDS: &[&str] =
+pub(super) const SECTION_FIELDS: &[&str] =
     &["file", "axes", "include", "exclude", "id", "runs_on", "expect", "optional", "check_keys"];
 /// The groups of a matrix file that name a platform. Any other group is a tier.
 const PLATFORMS: [&str; 2] = ["linux", "windows"];

@@ -7,7 +7,7 @@ use crate::observation::FailureKind;
 use crate::rule::{Effect, FailureFilter, Rule, Selector};
 use crate::yaml::{Fields, Node};
 
-const KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "tests",
     "suite",
     "marker",

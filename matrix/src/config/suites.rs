@@ -8,6 +8,8 @@ use super::check_name;
 use crate::diagnostic::Mistake;
 use crate::yaml::{Node, Shape};
 
+pub(super) const KEYS: &[&str] = &["command", "cwd", "junit", "harness"];
+
 /// A named test command.
 #[derive(Clone, Debug, Default)]
 pub struct Suite {
@@ -31,7 +33,7 @@ impl HarnessKind {
 
 impl Suite {
     pub(super) fn parse(node: &Node, folder: &Path) -> Result<Self, Mistake> {
-        let fields = node.fields(&["command", "cwd", "junit", "harness"])?;
+        let fields = node.fields(KEYS)?;
         Ok(Self {
             command: fields.read("command", command)?.unwrap_or_default(),
             cwd: fields.read("cwd", Node::text)?.map_or(folder.to_owned(), |cwd| folder.join(cwd)),

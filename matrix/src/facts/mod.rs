@@ -6,11 +6,12 @@ mod sheet;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use sheet::{Device, FactSheet};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Value {
     /// Known not to be there: an unset variable, or a package that is not installed.
@@ -80,7 +81,7 @@ impl From<&str> for Value {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Facts {
     #[serde(rename = "facts", default)]
     pub known: BTreeMap<String, Value>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, FactType};
@@ -16,7 +17,7 @@ use crate::yaml::{Document, Node, Shape};
 const VERSION: u32 = 1;
 
 /// The facts of one machine, with all of its visible devices.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FactSheet {
     version: u32,
     #[serde(flatten)]
@@ -24,7 +25,7 @@ pub struct FactSheet {
     pub devices: Vec<Device>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub index: i32,
     pub uuid: Option<String>,

@@ -4,6 +4,7 @@ mod file;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use file::MAGIC;
@@ -22,6 +23,9 @@ pub struct Matrix {
     /// Whether a plan or config said which rows to expect.
     pub planned: bool,
     pub tier: Option<String>,
+    /// Whether the plan had only some of the tier's rows.
+    #[serde(default)]
+    pub is_partial: bool,
     pub rows: Vec<Row>,
     pub suites: Vec<Suite>,
     /// Each distinct result once. Cells refer to them.
@@ -50,7 +54,7 @@ pub struct Row {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// The only role that votes.
@@ -93,7 +97,7 @@ pub struct Challenge {
 }
 
 /// How a session was started.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Invocation {
     pub harness: String,
     pub folder: String,

@@ -74,6 +74,7 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, Differ
     let mut matrix = Matrix {
         origin,
         planned: options.plan.is_some(),
+        is_partial: options.plan.is_some_and(|plan| plan.is_partial),
         tier: options.plan.and_then(|plan| plan.tier.clone()),
         rows: roster.iter().map(roster::Member::row).collect(),
         suites,

@@ -6,6 +6,7 @@ mod enforce;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
@@ -20,17 +21,20 @@ const VERSION: u32 = 1;
 /// A row's own keys. Nested ones are joined with dots.
 pub type Keys = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     version: u32,
     pub tier: Option<String>,
     pub rows: Vec<PlannedRow>,
     /// The ids of rows that were left out on purpose. Their reports are shown and do not vote.
     pub left_out: Vec<String>,
+    /// Whether a filter left out rows of the tier.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 /// One configuration of the CI matrix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedRow {
     pub id: String,
     pub keys: Keys,
@@ -55,7 +59,7 @@ pub struct PlannedRow {
 }
 
 /// Something that a runner must be, to stand for its row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
     pub condition: Condition,
     /// The row's key and value that ask for it, unless it was written as a condition.
@@ -88,8 +92,15 @@ impl Plan {
         for row in planned.iter_mut().filter(|row| row.suites.is_empty()) {
             row.suites = suites.to_vec();
         }
+        let is_partial = left_out.iter().any(|row| tier.is_none_or(|tier| row.is_in_tier(tier)));
         let left_out = left_out.into_iter().map(|row| row.id).collect();
-        Ok(Self { version: VERSION, tier: tier.map(str::to_owned), rows: planned, left_out })
+        Ok(Self {
+            version: VERSION,
+            tier: tier.map(str::to_owned),
+            rows: planned,
+            left_out,
+            is_partial,
+        })
     }
 
     pub fn read(path: &Path) -> Result<Self, FileError> {

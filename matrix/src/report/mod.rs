@@ -8,6 +8,7 @@ mod write;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use read::read;
@@ -21,10 +22,11 @@ use crate::problem::Problem;
 use crate::rule::Rule;
 
 pub const VERSION: u32 = 1;
+pub const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 pub const EXTENSION: &str = "jsonl";
 
 /// Sessions are numbered from 0 in the order of their records, and so are a session's tests.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Report(Box<Header>),
@@ -59,7 +61,7 @@ pub enum Record {
     End(Closing),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Header {
     pub version: u32,
     /// The release that wrote it.
@@ -105,7 +107,9 @@ impl Header {
 }
 
 /// Where a row's facts came from, from the most trusted to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Probed,
@@ -115,13 +119,15 @@ pub enum Source {
 }
 
 /// What was tested, when, and on whose behalf.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Origin {
     pub outside_ci: bool,
     pub commit: Option<String>,
     /// The pull request's own commit, where `commit` is a test merge.
     pub head: Option<String>,
+    /// Outside CI, a hash of what differs from `commit` in the tracked files, the config aside.
+    pub uncommitted: Option<String>,
     pub branch: Option<String>,
     pub default_branch: Option<String>,
     pub pull_request: Option<u64>,
@@ -139,14 +145,17 @@ impl Origin {
             Some(default) => branch == default,
             None => {
                 self.event.as_deref() == Some("schedule")
-                    || ["main", "master", "trunk", "develop"].contains(&branch)
+                    || USUAL_DEFAULT_BRANCHES.contains(&branch)
             }
         };
         let is_proposal = self
             .event
             .as_ref()
             .is_some_and(|event| event.starts_with("pull_request") || event == "merge_group");
-        self.pull_request.is_none() && !is_proposal && self.branch.as_deref().is_none_or(is_default)
+        self.pull_request.is_none()
+            && self.uncommitted.is_none()
+            && !is_proposal
+            && self.branch.as_deref().is_none_or(is_default)
     }
 
     /// Whether the results are of `sha`, or of its test merge.
@@ -155,7 +164,7 @@ impl Origin {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SessionInfo {
     /// `pytest`, `gtest` or `junit`.
     pub harness: String,
@@ -168,7 +177,7 @@ pub struct SessionInfo {
     pub junit: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub session: u32,
     pub test: u32,
@@ -179,7 +188,7 @@ pub struct Attempt {
     pub seen: Observation,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Closing {
     /// How the command ended, the last time that it ran.
     pub command: Option<Ending>,
@@ -191,8 +200,11 @@ pub struct Closing {
 }
 
 /// Part `index` of `count`, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
 pub struct Shard {
     pub index: u32,
     pub count: u32,
@@ -235,7 +247,9 @@ impl fmt::Display for Shard {
 }
 
 /// A count and hash of test ids. The digests of the parts add up to the digest of the whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Digest {
     pub count: u64,
     pub hash: u64,

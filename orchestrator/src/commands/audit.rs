@@ -83,7 +83,8 @@ impl Places {
         unmerged: bool,
         wanted: impl Fn(&Matrix) -> bool,
     ) -> miette::Result<(Evidence, usize)> {
-        let places = if self.places.is_empty() { config.history.as_slice() } else { &self.places };
+        let usual = history::usual(config);
+        let places = if self.places.is_empty() { usual.as_slice() } else { &self.places };
         if places.is_empty() {
             bail!("name a matrix or a history, here or as `history` in the config");
         }
@@ -173,7 +174,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             arguments.places.evidence(config, arguments.branch.is_some(), counts).await?;
         if others > 0 {
             say(format_args!(
-                "not counting {} of pull requests and other branches; --branch audits one of those",
+                "not counting {} of pull requests, other branches and uncommitted changes; --branch NAME counts all of one branch",
                 counted(others, "run")
             ));
         }

@@ -111,7 +111,7 @@ impl Bot<'_> {
             .github
             .artifacts("actions", MATRIX_ARTIFACT, 1, |artifact| artifact.is_from_commit(head))
             .await?;
-        let Some(matrix) = self.github.first_matrix(&artifacts, |_| true).await else {
+        let Some(matrix) = self.github.first_matrix(&artifacts).await else {
             return Ok(Reply::NoMatrix { commit: head.clone() });
         };
         let baseline =

@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use gpumatrix_agent::console::print_text;
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::files::write_whole;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::starter;
@@ -11,6 +12,15 @@ const USUAL_MATRIX_FILE: &str = "ci/test-matrix.yml";
 pub(crate) fn execute() -> miette::Result<Status> {
     let matrix_file = Some(USUAL_MATRIX_FILE).filter(|file| Path::new(file).is_file());
     for (path, contents) in starter::files(matrix_file) {
+        // The config is written first.
+        let has_no_nights = || {
+            Config::find(None, ".".as_ref())
+                .is_ok_and(|config| config.plan(Some("nightly")).is_err())
+        };
+        if path.ends_with("nightly.yml") && has_no_nights() {
+            print_text(&format!("left out {path}: no row is in the tier `nightly`\n"))?;
+            continue;
+        }
         let is_there = Path::new(&path).exists();
         if !is_there {
             write_whole(path.as_ref(), |out| out.write_all(contents.as_bytes()))?;

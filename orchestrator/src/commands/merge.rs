@@ -89,18 +89,18 @@ impl Keeping {
 /// Compares and stores `matrix`. The status says whether that worked, which is no reason to lose the results.
 pub(crate) async fn keep(
     matrix: &mut Matrix,
-    mut baseline: Option<Matrix>,
+    baseline: Option<Matrix>,
     store: Option<&Store>,
 ) -> Status {
-    if let Some(store) = store.filter(|_| baseline.is_none()) {
-        baseline = store
-            .baseline_for(matrix)
+    matrix.changes = match (baseline, store) {
+        (Some(baseline), _) => Some(Changes::between(&baseline, matrix)),
+        (None, Some(store)) => store
+            .compare(matrix)
             .await
             .map_err(|error| say(format_args!("no baseline: {error}")))
-            .ok()
-            .flatten();
-    }
-    matrix.changes = baseline.map(|baseline| Changes::between(&baseline, matrix));
+            .unwrap_or_default(),
+        (None, None) => None,
+    };
     match store {
         Some(store) if let Err(error) = store.put(matrix).await => {
             say(format_args!("the matrix is not in the history: {error}"));

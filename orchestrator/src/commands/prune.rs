@@ -5,13 +5,13 @@ use gpumatrix_agent::console::print_text;
 use gpumatrix_matrix::config::parse_duration;
 use gpumatrix_matrix::verdict::Status;
 
-use crate::history::Store;
+use crate::history::{Store, Stored};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A folder, or s3://BUCKET/PREFIX
     history: String,
-    /// Keep this many of the default branch's latest matrices, and as many of the others
+    /// For each tier, keep this many of the default branch's latest matrices, and as many of the others
     #[arg(long, value_name = "N", default_value_t = super::audit::DEFAULT_LAST)]
     keep: usize,
     /// Keep every matrix that is younger than this, too
@@ -27,20 +27,18 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
     let cut_off = gpumatrix_agent::origin::now()
         .saturating_sub(arguments.older_than.unwrap_or_default().as_millis() as u64);
     block_on(async {
-        let stored = store.list().await?;
-        for is_unmerged in [false, true] {
-            let of_kind =
-                stored.iter().filter(|stored| stored.is_ours && stored.is_unmerged == is_unmerged);
-            for old in of_kind.skip(arguments.keep).filter(|stored| stored.time <= cut_off) {
-                if !arguments.dry_run {
-                    store.delete(old).await?;
-                }
-                print_text(&format!(
-                    "{} {}\n",
-                    if arguments.dry_run { "would delete" } else { "deleted" },
-                    old.key
-                ))?;
+        let is_old = |stored: &Stored| {
+            stored.is_ours && stored.newer >= arguments.keep && stored.time <= cut_off
+        };
+        for old in store.list().await?.into_iter().filter(is_old) {
+            if !arguments.dry_run {
+                store.delete(&old).await?;
             }
+            print_text(&format!(
+                "{} {}\n",
+                if arguments.dry_run { "would delete" } else { "deleted" },
+                old.key
+            ))?;
         }
         Ok(Status::Passed)
     })

@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// The history behind the issue's findings [default: the config's, the sweeps' or the artifacts]
     #[arg(long, value_name = "URL")]
     history: Option<String>,
+    /// How the test jobs ended: `needs.test.result`. A failure that no report explains is not green
+    #[arg(long, value_name = "RESULT", env = "GPUMATRIX_JOBS")]
+    jobs: Option<String>,
     #[command(flatten)]
     plan: PlanArgs,
 }
@@ -103,16 +106,13 @@ async fn trusted_matrix(
                     true
                 })
                 .await?;
-            github
-                .first_matrix(&artifacts[..artifacts.len().min(1)], |_| true)
-                .await
-                .unwrap_or_else(|| Matrix {
-                    problems: vec![Problem::new(
-                        ProblemKind::Missing,
-                        format!("the run left no readable artifact `{}`", arguments.artifact),
-                    )],
-                    ..Matrix::default()
-                })
+            github.first_matrix(&artifacts).await.unwrap_or_else(|| Matrix {
+                problems: vec![Problem::new(
+                    ProblemKind::Missing,
+                    format!("the run left no readable artifact `{}`", arguments.artifact),
+                )],
+                ..Matrix::default()
+            })
         }
         _ => bail!(
             "name a MATRIX: only with a token, on the event workflow_run, is there a run to take it from"
@@ -138,6 +138,13 @@ async fn trusted_matrix(
     {
         plan.enforce(&mut matrix);
     }
+    let jobs = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion"));
+    // A row with no vote fails its job too.
+    let is_unexplained = || matrix.standings().iter().all(|row| row.status == Status::Passed);
+    if let Some(ending) = jobs.filter(|&ending| ending != "success" && is_unexplained()) {
+        let message = format!("the test jobs ended as `{ending}`, and no report says why");
+        matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
+    }
     Ok(matrix)
 }
 
@@ -157,19 +164,18 @@ impl Publisher<'_> {
     }
 
     fn keeps_issue(&self) -> bool {
-        let is_sweep =
-            self.matrix.origin.event.as_deref() == Some("sweep") && !self.event.is_second_stage();
-        self.arguments.issue || is_sweep && self.arguments.pr.is_none()
+        self.arguments.issue || self.is_of_sweep() && self.arguments.pr.is_none()
+    }
+
+    fn is_of_sweep(&self) -> bool {
+        self.matrix.origin.event.as_deref() == Some("sweep") && !self.event.is_second_stage()
     }
 
     async fn morning_report(&self, github: Option<&GitHub>) -> miette::Result<MorningReport<'_>> {
-        let of_sweeps = Some(self.config.folder().join(history::DEFAULT_FOLDER))
-            .filter(|folder| folder.is_dir());
         let of_artifacts = (github.is_some() && is_github_actions())
             .then(|| format!("artifacts:{}", self.arguments.artifact));
-        let history = (self.arguments.history.clone().or(self.config.history.clone()))
-            .or(of_sweeps.map(|folder| folder.display().to_string()))
-            .or(of_artifacts);
+        let history =
+            self.arguments.history.clone().or(history::usual(self.config)).or(of_artifacts);
         let audit =
             super::audit::of_matrix(&self.matrix, history.as_deref(), self.config, github).await?;
         let (body, news) =
@@ -211,8 +217,9 @@ impl Publisher<'_> {
         let commit =
             self.event.commit().or(of_matrix).or(pull.as_ref().map(|pull| pull.head.sha.clone()));
         // A sweep's rows are not the gate's, so its result must not take the gate's name.
+        let is_gate = !self.keeps_issue() && !self.is_of_sweep();
         if let Some(commit) =
-            commit.as_ref().filter(|_| !self.keeps_issue() || self.arguments.name != DEFAULT_KEY)
+            commit.as_ref().filter(|_| is_gate || self.arguments.name != DEFAULT_KEY)
         {
             let check = Check {
                 name: &self.arguments.name,
@@ -225,6 +232,9 @@ impl Publisher<'_> {
             self.attempt("the commit has no check, and the step summary has the results", outcome);
         }
         match (number, &pull) {
+            _ if self.keeps_issue() && self.matrix.is_partial => {
+                say("--where left rows out of this matrix, so the tracking issue is left as it is");
+            }
             _ if self.keeps_issue() => {
                 let outcome = github.put_issue(self.morning_report(Some(github)).await?).await;
                 // Nobody watches a sweep's log, so here a refusal must not pass quietly.
@@ -246,9 +256,17 @@ impl Publisher<'_> {
 
     /// A baseline only adds detail, so doing without one is no failure.
     async fn compare_with_base(&mut self, github: &GitHub, pull: Option<&PullRequest>) {
-        let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
-        let Some(branch) = branch.filter(|_| self.matrix.changes.is_none()) else { return };
-        match github.baseline(branch, &self.arguments.artifact, &self.matrix.origin).await {
+        if self.matrix.changes.is_some() || !is_github_actions() && self.is_of_sweep() {
+            return;
+        }
+        let branch = match pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch()) {
+            Some(branch) => Ok(branch.to_owned()),
+            None => github.default_branch().await,
+        };
+        let Ok(branch) = branch.map_err(|error| say(format_args!("no baseline: {error}"))) else {
+            return;
+        };
+        match github.baseline(&branch, &self.arguments.artifact, &self.matrix.origin).await {
             Ok(Some(baseline)) => {
                 self.matrix.changes = Some(Changes::between(&baseline, &self.matrix));
             }

@@ -1,15 +1,17 @@
 use std::path::PathBuf;
 
+use clap::{Args as _, FromArgMatches};
 use gpumatrix_agent::cli::block_on;
 use gpumatrix_agent::console::say;
 use gpumatrix_agent::origin;
+use gpumatrix_agent::run::RunArgs;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::Origin;
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;
-use miette::bail;
+use miette::{bail, miette};
 
 use super::merge::{Keeping, keep, merged};
 use super::plan::Selection;
@@ -40,6 +42,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    check_options(&arguments.options)?;
     let mut plan = arguments.selection.plan(config)?;
     let unreachable: Vec<_> =
         plan.rows.extract_if(.., |row| row.launch.route.is_none()).map(|row| row.id).collect();
@@ -66,7 +69,15 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     .concat();
 
     let (matrix, kept) = block_on(async {
-        let mut shortfalls = sweep::run(&plan.rows, config, &folder, &origin, &options).await?;
+        let mut shortfalls = sweep::run(
+            &plan.rows,
+            config,
+            &folder,
+            &origin,
+            &options,
+            history.starts_with("s3://"),
+        )
+        .await?;
         let rows = plan.rows.iter().map(|row| folder.row(&row.id));
         let mut matrix = merged(
             &rows.filter(RowFolder::has_reports).map(|row| row.reports()).collect::<Vec<_>>(),
@@ -94,4 +105,22 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     matrix.save(&folder.matrix())?;
     say(format_args!("matrix: {}", folder.matrix().display()));
     Ok(show(&matrix, arguments.format, config, Some(history))?.max(kept))
+}
+
+/// A mistake here would otherwise cost a start on every machine.
+fn check_options(options: &[String]) -> miette::Result<()> {
+    let parser = RunArgs::augment_args(clap::Command::new("run").no_binary_name(true));
+    let run = parser
+        .try_get_matches_from(options)
+        .and_then(|matches| RunArgs::from_arg_matches(&matches));
+    let run = run.map_err(|error| {
+        miette!(
+            "in the options for `run`, {}",
+            error.to_string().lines().next().unwrap_or_default()
+        )
+    })?;
+    if !run.command.is_empty() || run.shard.is_some() {
+        bail!("a sweep runs the config's suites whole, so it takes neither a command nor --shard");
+    }
+    Ok(())
 }

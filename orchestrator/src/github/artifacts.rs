@@ -37,6 +37,7 @@ pub(crate) struct Artifact {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Producer {
+    id: u64,
     repository_id: Option<u64>,
     head_repository_id: Option<u64>,
     head_branch: Option<String>,
@@ -82,22 +83,6 @@ impl GitHub {
         Ok(found)
     }
 
-    /// The first of `artifacts` that holds a `wanted` matrix. A damaged one is named and passed over.
-    pub(crate) async fn first_matrix(
-        &self,
-        artifacts: &[Artifact],
-        wanted: impl Fn(&Matrix) -> bool,
-    ) -> Option<Matrix> {
-        for artifact in artifacts.iter().take(MOST_TRIED) {
-            match self.matrix_in(artifact).await {
-                Ok(matrix) if wanted(&matrix) => return Some(matrix),
-                Ok(_) => {}
-                Err(error) => say(format_args!("passing over {error}")),
-            }
-        }
-        None
-    }
-
     /// The latest matrix of `branch` itself, as opposed to a pull request's that ran from it, or the run `of` itself.
     pub(crate) async fn baseline(
         &self,
@@ -108,11 +93,34 @@ impl GitHub {
         let artifacts = self
             .artifacts("actions", name, MOST_TRIED, |artifact| artifact.is_from_branch(branch))
             .await?;
-        Ok(self
-            .first_matrix(&artifacts, |matrix| {
-                matrix.origin.pull_request.is_none() && matrix.origin != *of
-            })
-            .await)
+        for artifact in artifacts.iter().take(MOST_TRIED) {
+            match self.merged_matrix_in(artifact).await {
+                Ok(matrix) if matrix.origin.pull_request.is_none() && matrix.origin != *of => {
+                    return Ok(Some(matrix));
+                }
+                Ok(_) => {}
+                Err(error) => say(format_args!("passing over {error}")),
+            }
+        }
+        Ok(None)
+    }
+
+    /// A dispatched run is listed under the default branch, but may have run a pull request's code.
+    pub(crate) async fn merged_matrix_in(&self, artifact: &Artifact) -> Result<Matrix, ApiError> {
+        let run = artifact.workflow_run.as_ref().map_or(0, |run| run.id);
+        let run: serde_json::Value = self.get(&self.route(format!("actions/runs/{run}"))).await?;
+        if run["event"] != "push" && run["event"] != "schedule" {
+            return Err(ApiError::other(
+                format!("artifact {}", artifact.id),
+                "it is of neither a push nor a schedule",
+            ));
+        }
+        self.matrix_in(artifact).await
+    }
+
+    /// The matrix in the first of `artifacts`. If that is damaged, an older one must not speak for it.
+    pub(crate) async fn first_matrix(&self, artifacts: &[Artifact]) -> Option<Matrix> {
+        self.matrix_in(artifacts.first()?).await.map_err(say).ok()
     }
 
     pub(crate) async fn matrix_in(&self, artifact: &Artifact) -> Result<Matrix, ApiError> {

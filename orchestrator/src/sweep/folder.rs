@@ -42,7 +42,12 @@ impl Folder {
             bail!("another sweep is running in {}", path.display());
         }
         let folder = Self { path: std::path::absolute(path).map_err(failed)?, _lock: lock };
+        let begin = || {
+            // If this sweep dies, nobody must publish the last one's matrix in its place.
+            let _ = fs::remove_file(folder.matrix());
+        };
         if !resumes {
+            begin();
             if rows.exists() {
                 fs::remove_dir_all(&rows).map_err(failed)?;
             }
@@ -58,7 +63,13 @@ impl Folder {
                 help = "check that commit out, or start afresh without --resume",
                 "that sweep was of {then}, and this is {now}"
             );
+        } else if earlier.uncommitted != origin.uncommitted {
+            bail!(
+                help = "start afresh without --resume",
+                "the files have changed since that sweep"
+            );
         }
+        begin();
         Ok((folder, origin))
     }
 

@@ -27,6 +27,7 @@ use board::Board;
 pub(crate) use folder::{Folder, RowFolder};
 use source::Source;
 
+const BUCKET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 const DEFAULT_DEADLINE: Duration = Duration::from_hours(6);
 
 pub(crate) struct Sweep<'a> {
@@ -35,6 +36,7 @@ pub(crate) struct Sweep<'a> {
     origin: &'a Origin,
     /// Further arguments for each row's `run`.
     arguments: &'a [String],
+    has_bucket: bool,
     root: PathBuf,
     source: Option<Source>,
     board: Board,
@@ -49,6 +51,7 @@ pub(crate) async fn run(
     folder: &Folder,
     origin: &Origin,
     arguments: &[String],
+    has_bucket: bool,
 ) -> miette::Result<BTreeMap<String, String>> {
     let rows: Vec<_> = rows.iter().filter(|row| !folder.row(&row.id).is_finished()).collect();
     let root = repository_root(config.folder(), config);
@@ -59,6 +62,7 @@ pub(crate) async fn run(
         folder,
         origin,
         arguments,
+        has_bucket,
         root,
         source,
         board: Board::new(rows.len()),
@@ -163,6 +167,11 @@ impl Sweep<'_> {
                 self.arguments,
             ]
             .concat(),
+            withheld: BUCKET_KEYS
+                .into_iter()
+                .filter(|_| self.has_bucket)
+                .map(str::to_owned)
+                .collect(),
             setup: row.launch.setup.clone(),
             env,
             source_bytes: self.source.as_ref().map_or(0, Source::bytes),

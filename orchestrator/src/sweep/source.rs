@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use gpumatrix_agent::origin::real;
+use gpumatrix_agent::console::say;
+use gpumatrix_agent::origin::{git, real};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::files::FileError;
+use gpumatrix_matrix::text::some_of;
 use miette::{IntoDiagnostic, bail, miette};
 
 pub(super) struct Source {
@@ -17,12 +18,7 @@ pub(super) struct Source {
 impl Source {
     /// The files that git tracks, as they are in the working tree, with those that the config names.
     pub(super) fn pack(root: &Path, config: &Config) -> miette::Result<Self> {
-        let listed = Command::new("git")
-            .args(["ls-files", "-z", "--recurse-submodules"])
-            .current_dir(root)
-            .output();
-        let listed =
-            listed.ok().filter(|output| output.status.success()).map(|output| output.stdout);
+        let listed = git(root, &["ls-files", "-z", "--recurse-submodules"]);
         if listed.is_none() && config.sweep.include.is_empty() {
             bail!(
                 help = "commit the project, or list its files under `sweep.include`",
@@ -30,7 +26,7 @@ impl Source {
                 root.display()
             );
         }
-        let listed = String::from_utf8_lossy(listed.as_deref().unwrap_or_default()).into_owned();
+        let listed = listed.unwrap_or_default();
         let mut files: BTreeSet<PathBuf> =
             listed.split_terminator('\0').map(|name| root.join(name)).collect();
         files.extend(config.files().map(real));
@@ -48,6 +44,18 @@ impl Source {
                 bail!("sweep.include: `{pattern}` matches no file");
             }
             files.extend(matches);
+        }
+        let others = git(
+            root,
+            &["ls-files", "-z", "--others", "--exclude-standard", "--exclude=gpumatrix-*/"],
+        )
+        .unwrap_or_default();
+        let left: Vec<_> = others
+            .split_terminator('\0')
+            .filter(|name| !files.contains(&root.join(name)))
+            .collect();
+        if !left.is_empty() {
+            say(format_args!("not bringing what git does not track: {}", some_of(&left, 5)));
         }
 
         let archive = tempfile::NamedTempFile::new().into_diagnostic()?;

@@ -15,7 +15,7 @@ pub(crate) struct ChangeViews {
     /// Such as `26 tests added, of which 1 ran nowhere`.
     pub(crate) title: String,
     pub(crate) added: Few<AddedTests>,
-    /// Tests that passed or xfailed, and now skip or are gone.
+    /// Tests that ran, and now skip or are gone.
     pub(crate) lost: Few<Remark>,
     pub(crate) fixed: Few<Remark>,
     pub(crate) drift: Few<DriftView>,
@@ -170,12 +170,12 @@ impl<'a> Viewer<'a> {
                     Subject { reason, location, ..only("xfailed in the baseline") }
                 }
                 (ChangeKind::NowSkipped, _) => {
-                    Subject { prose: "passed, and now skips", ..now().unwrap_or(only("")) }
+                    Subject { prose: "ran, and now skips", ..now().unwrap_or(only("")) }
                 }
                 (ChangeKind::XfailNowSkipped, _) => {
                     Subject { prose: "xfailed, and now skips", ..now().unwrap_or(only("")) }
                 }
-                (ChangeKind::Gone, _) => only("passed, and is gone"),
+                (ChangeKind::Gone, _) => only("ran, and is gone"),
                 _ => only(""),
             };
             (subject, (&*change.suite, &*change.test, &**row))

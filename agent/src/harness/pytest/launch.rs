@@ -69,6 +69,8 @@ pub(super) struct Invocation<'a> {
     pub(super) had_collection_error: Cell<bool>,
     /// The tests whose last verdict here accounts for a non-zero status.
     pub(super) troubled: RefCell<HashSet<usize>>,
+    /// The tests that one of its processes has asked to run.
+    pub(super) granted: RefCell<HashSet<usize>>,
     /// Held by each running test under xdist, and by an exclusive one alone.
     pub(super) gpu: std::sync::Arc<Semaphore>,
     pub(super) running: Cell<usize>,

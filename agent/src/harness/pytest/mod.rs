@@ -1,5 +1,6 @@
 //! pytest, through a plugin that the agent carries and slips into whichever pytest the command starts.
 
+pub(crate) mod advice;
 mod conversation;
 mod launch;
 mod naming;
@@ -44,6 +45,7 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources![
     "__init__.py",
     "accounts.py",
+    "advice.py",
     "challenge.py",
     "collection.py",
     "context.py",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::protocol::{Hello, Listing};
+use super::protocol::{Listing, Whereabouts};
 use crate::origin::real;
 use crate::run::session::Listed;
 
@@ -18,10 +18,10 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    pub(super) fn new(repository: &Path, hello: &Hello) -> Self {
-        let mut importable = hello.interpreter.path.clone();
+    pub(super) fn new(repository: &Path, place: &Whereabouts) -> Self {
+        let mut importable = place.interpreter.path.clone();
         importable.sort_by_key(|folder| std::cmp::Reverse(folder.as_os_str().len()));
-        let roots = [vec![repository.to_owned()], importable, vec![hello.rootdir.clone()]].concat();
+        let roots = [vec![repository.to_owned()], importable, vec![place.rootdir.clone()]].concat();
         Self { roots, names: HashMap::new(), occurrences: HashMap::new() }
     }
 

@@ -58,8 +58,8 @@ pub(super) struct Hello {
     pub(super) worker_of: Option<usize>,
     pub(super) arguments: Vec<String>,
     pub(super) folder: PathBuf,
-    pub(super) rootdir: PathBuf,
-    pub(super) interpreter: Interpreter,
+    #[serde(flatten)]
+    pub(super) place: Whereabouts,
     /// False where `PYTEST_PLUGINS` was overwritten, and only the entry point loaded the plugin.
     pub(super) named_in_environment: bool,
     pub(super) max_failures: Option<usize>,
@@ -68,6 +68,13 @@ pub(super) struct Hello {
     /// xdist's `--dist each`.
     pub(super) runs_all_on_each: bool,
     pub(super) debugging: bool,
+}
+
+/// What decides the names of files, and the facts of a session.
+#[derive(Deserialize)]
+pub(super) struct Whereabouts {
+    pub(super) rootdir: PathBuf,
+    pub(super) interpreter: Interpreter,
 }
 
 #[derive(Serialize)]

@@ -59,7 +59,7 @@ pub(super) async fn greet<'c, 'a>(
         line,
         process,
         stacks: welcome.stacks,
-        namer: Namer::new(&run.settings.root, &hello),
+        namer: Namer::new(&run.settings.root, &hello.place),
         is_worker: hello.worker_of.is_some(),
         may_repeat: hello.runs_all_on_each,
         is_debugged: hello.debugging,
@@ -97,6 +97,7 @@ fn enrol(launch: &Launch, hello: &Hello, process: &Rc<Member>) -> usize {
         had_fault: <_>::default(),
         had_collection_error: <_>::default(),
         troubled: <_>::default(),
+        granted: <_>::default(),
         gpu: tokio::sync::Semaphore::new(WHOLE_GPU as usize).into(),
         death: <_>::default(),
         running: <_>::default(),
@@ -137,10 +138,10 @@ fn welcome<'a>(
 }
 
 async fn open_session<'a>(run: &Run<'a>, hello: &Hello) -> Rc<Session<'a>> {
-    let environment = &hello.interpreter.environment;
+    let environment = &hello.place.interpreter.environment;
     run.report.borrow_mut().redactor.learn(environment.clone());
     let mut python =
-        hello.interpreter.survey().await.on(run.settings.machine, &run.settings.mentioned);
+        hello.place.interpreter.survey().await.on(run.settings.machine, &run.settings.mentioned);
     // Windows has no letter case in its variables, and Python gives them in capitals.
     let lookup = |name: &str| {
         environment

@@ -401,8 +401,10 @@ impl Conversation<'_, '_> {
         let held = gpu.acquire_many_owned(if is_exclusive { WHOLE_GPU } else { 1 }).await.ok();
         // After a crash xdist hands out the culprit again, and any test whose end it had not heard of.
         let stage = self.session.tests()[test].stage;
+        // The dead worker's last lines may not have been read yet, so the stage alone will not do.
+        let is_first = self.invocation.granted.borrow_mut().insert(test);
         let may_run = self.session.goes_on(self.run)
-            && (stage == Stage::Pending || self.may_repeat && stage != Stage::Blamed);
+            && (stage == Stage::Pending && is_first || self.may_repeat && stage != Stage::Blamed);
         self.gpu = held.filter(|_| may_run);
         may_run
     }

@@ -1,0 +1,74 @@
+//! The rules, for a plain pytest that has opted in. The plugin asks on our input, and nothing is recorded.
+
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::observation::Observation;
+use gpumatrix_matrix::rule::{Effect, RuleSet};
+use gpumatrix_matrix::verdict::Status;
+use miette::{IntoDiagnostic, miette};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::naming::Namer;
+use super::outcome::observe;
+use super::protocol::{Account, Listing, Whereabouts};
+use crate::console::print_text;
+use crate::origin::{repository_root, variable};
+use crate::probe::{self, Machine};
+
+/// The first line. Answer: for each test, its skip's reason, and its xfail's reason and strictness.
+#[derive(Deserialize)]
+struct Opening {
+    #[serde(flatten)]
+    place: Whereabouts,
+    listing: Listing,
+}
+
+/// Each further line: a test's position, and how it failed. Answer: the excuse, or null.
+type Question = (usize, Account);
+
+pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
+    let mut lines = std::io::stdin().lines().map_while(Result::ok);
+    let Opening { place, listing } =
+        serde_json::from_str(&lines.next().unwrap_or_default()).into_diagnostic()?;
+    let row = config.row(&variable("GPUMATRIX_ROW").unwrap_or_else(|| "local".into()))?;
+    let mut facts = probe::configured(config).await;
+    if let Some(declared) = &row.declared {
+        facts.overlay(declared);
+    } else {
+        let mut machine = Machine::probe().await;
+        machine.release().await;
+        facts.overlay(&machine.sheet.facts);
+    }
+    facts.overlay(&row.facts());
+    let mut all = place.interpreter.survey().await.on(&facts, &config.mentioned_facts());
+    all.overlay(&facts);
+
+    let rules = RuleSet::new(config.rules.clone());
+    let in_force: Vec<_> =
+        config.rules.iter().map(|rule| rule.is_in_force(config.default_suite(), &all)).collect();
+    let mut namer = Namer::new(&repository_root(&place.rootdir, config), &place);
+    let tests = namer.items(listing).map_err(|cause| miette!("{cause}"))?;
+    let expected: Vec<_> = (tests.iter())
+        .map(|test| {
+            rules.expectation(&rules.naming(&test.id), &in_force, |marker| {
+                test.markers.iter().any(|own| **own == *marker)
+            })
+        })
+        .collect();
+    let orders = expected.iter().map(|expected| {
+        let xfail = expected.xfail().map(|(_, rule)| {
+            (rule.explanation(), matches!(rule.effect, Effect::Xfail { strict: true, .. }))
+        });
+        (expected.skip().map(|(_, rule)| rule.explanation()), xfail)
+    });
+    print_text(&format!("{}\n", json!(orders.collect::<Vec<_>>())))?;
+
+    for line in lines {
+        let (test, account): Question = serde_json::from_str(&line).into_diagnostic()?;
+        let mut seen = Observation::default();
+        observe(&mut seen, account, &mut namer);
+        let excuse = seen.failures.first().and_then(|failure| expected.get(test)?.excuse(failure));
+        print_text(&format!("{}\n", json!(excuse.map(|(_, rule)| rule.explanation()))))?;
+    }
+    Ok(Status::Passed)
+}

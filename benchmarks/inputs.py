@@ -1,0 +1,55 @@
+"""Seeded inputs for the benchmark. All of them are synthetic."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+TYPES = ["float16", "bfloat16", "float32", "float64", "int8"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    tests: int
+    failing: float = 0.001
+    message_bytes: int = 2000
+    id_padding: int = 0
+
+
+def write_junit(folder: Path, shape: Shape) -> None:
+    """A file for each row as pytest writes it, with ids of about 150 bytes, 15% skips and 1% xfails."""
+    folder.mkdir()
+    chance = random.Random(1)
+    openings = [
+        f'<testcase classname="tests.kernels.linalg.test_group_{test // 500}.TestKernels" name="test_operation_'
+        f"{test // 50 % 10}[dtype=cupy.{chance.choice(TYPES)}-batch={chance.choice([1, 8, 32])}-length="
+        f'{2 ** chance.randrange(7, 14)}-order=C-contiguous=True-{"x" * shape.id_padding}case{test % 50}]"'
+        for test in range(shape.tests)
+    ]
+    kinds = [chance.random() for _ in openings]
+    for row in range(shape.rows):
+        cases = []
+        for test, (opening, kind) in enumerate(zip(openings, kinds)):
+            luck, body = chance.random(), ""
+            if luck < shape.failing:
+                trace = f"    out = kernel(a, b, scale={luck:.6f}) &gt; 0\n" * (shape.message_bytes // 48)
+                body = f'<failure message="AssertionError: {chance.randrange(9999)} elements differ">{trace}</failure>'
+            elif kind < 0.10 + 0.1 * (row % 2):
+                place = f"/work/tests/kernels/linalg/test_group_{test // 500}.py:{test // 50 % 10 * 40}"
+                body = f'<skipped type="pytest.skip" message="needs sm_90">{place}: needs sm_90</skipped>'
+            elif kind > 0.99:
+                body = f'<skipped type="pytest.xfail" message="known mismatch {test % 97}" />'
+            ending = f">{body}</testcase>" if body else " />"
+            cases.append(f'{opening} time="{chance.expovariate(8):.3f}"{ending}')
+        document = f'<testsuites><testsuite name="pytest">{"".join(cases)}</testsuite></testsuites>'
+        (folder / f"row-{row:04}.xml").write_text(document)
+
+
+def rules(count: int) -> str:
+    """Half name one test's cases, and half are patterns."""
+    exact = "tests/kernels/linalg/test_group_{}.py::TestKernels::test_operation_{}"
+    loose = "*test_group_{}.py::*_{}[*int8*"
+    each = ((loose if number % 2 else exact).format(number // 10, number % 10) for number in range(count))
+    return "rules:\n" + "".join(f"- {{tests: '{tests}', xfail: true, strict: false}}\n" for tests in each)

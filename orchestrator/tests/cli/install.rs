@@ -1,0 +1,60 @@
+//! The wheel and `cargo install`, outside the checkout. They build in the test profile, whose crates are at hand.
+
+use crate::support::{Project, REPOSITORY};
+
+const RULES: &str = "rules:
+- {tests: '*::test_skipped', skip: true, reason: by the rule}
+- {tests: ['*::test_named', '*::test_other', '*::test_fixed'], xfail: true, message: CUDA_ERROR}";
+
+fn suite() -> Project {
+    let project = Project::with_tests(
+        "
+def test_skipped(): assert False
+def test_named(): raise RuntimeError('CUDA_ERROR_UNKNOWN')
+def test_other(): raise RuntimeError('another error')
+def test_fixed(): pass",
+    );
+    project.write("gpumatrix.yml", RULES);
+    project
+}
+
+const VERDICTS: &str = "1 skipped, 1 xfailed, 1 xpassed, 1 failed";
+
+#[test]
+#[ignore = "needs the wheel that .ci/run installs"]
+fn the_wheel_has_the_binary_and_a_plugin_that_is_inert_until_asked() {
+    let project = suite();
+    let bin = format!("{REPOSITORY}/target/installed/wheel/bin");
+    let run = |program: &str, line: &str| {
+        crate::support::Finished::from(
+            project.program(&format!("{bin}/{program}"), line).output().unwrap(),
+        )
+    };
+    run("pytest", "-q").exits(1).prints("3 failed, 1 passed in");
+    run("gpumatrix", &format!("run --allow-no-gpu -- sh -c 'PYTHONPATH= {bin}/pytest'"))
+        .exits(1)
+        .says(VERDICTS);
+
+    project.write("pytest.ini", "[pytest]\ngpumatrix_rules = true");
+    run("pytest", "-q -rs")
+        .exits(1)
+        .prints("2 failed, 1 skipped, 1 xfailed in")
+        .prints("by the rule")
+        .prints("XPASS(strict)");
+    run("gpumatrix", &format!("run --allow-no-gpu -o second -- {bin}/pytest"))
+        .exits(1)
+        .says(VERDICTS);
+    project.write("gpumatrix.yml", "rules: [{tests: a, skip: gpu.tmaa}]");
+    run("pytest", "-q").exits(4).says("did you mean");
+}
+
+#[test]
+#[ignore = "needs the binary that .ci/run installs"]
+fn what_cargo_installs_carries_its_plugin_and_templates() {
+    let project = suite();
+    let binary = format!("{REPOSITORY}/target/installed/cargo/bin/gpumatrix");
+    project.program(&binary, "run --allow-no-gpu -- pytest").output().unwrap();
+    let merged =
+        project.program(&binary, "merge gpumatrix-reports --format markdown").output().unwrap();
+    crate::support::Finished::from(merged).exits(1).prints(VERDICTS);
+}

@@ -1,0 +1,24 @@
+//! The `gpumatrix` binary, used as people use it. Ignored tests need the services that `.ci/run` installs.
+#![cfg(unix)]
+
+#[path = "../../../agent/tests/agent/support/mod.rs"]
+mod support;
+
+mod fixtures;
+
+mod audit;
+mod bot;
+mod comment;
+mod docs;
+mod formats;
+mod history;
+mod html;
+mod install;
+mod plan;
+mod publish;
+mod remote;
+mod stories;
+mod sweep;
+mod workflows;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_gpumatrix");

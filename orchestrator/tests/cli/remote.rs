@@ -1,0 +1,145 @@
+//! Sweeps over a real sshd and a real Slurm, and their report on a real Gitea.
+
+use serde_json::{Value, json};
+
+use crate::fixtures::assert_has;
+use crate::fixtures::services::{Gitea, Service, free_port, slurm, sshd};
+use crate::support::{Finished, Project, REPOSITORY, is_running, send_signal, wait_until};
+use crate::sweep::{held, release, standing, swept};
+
+fn over(sshd: &Service, host: &str, more: &[&str]) -> Value {
+    json!({"ssh": {"host": host, "options": ([more, &["-F", sshd.home.path("ssh_config").to_str().unwrap()]].concat())}})
+}
+
+fn parent(pid: &str) -> String {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().to_owned()
+}
+
+/// The process `pid` and those above it, up to the one that serves its SSH connection.
+fn up_to_sshd(pid: &str) -> Vec<String> {
+    let is_sshd = |pid: &String| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().starts_with("sshd")
+    };
+    std::iter::successors(Some(pid.trim().to_owned()), |pid| (!is_sshd(pid)).then(|| parent(pid)))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs sshd, Slurm, and the aarch64 agent of .ci/cross"]
+fn ssh_slurm_and_an_emulated_arm_host_make_one_matrix() {
+    let mut project = Project::new();
+    let (sshd, _slurm) = (sshd("/nowhere"), slurm(&mut project));
+    let arm = format!(
+        "#!/bin/sh\nexec {REPOSITORY}/.ci/with-qemu {REPOSITORY}/target/cross/aarch64-unknown-linux-gnu/debug/gpumatrix-agent \"$@\"\n"
+    );
+    project.write(".arm", arm).tool("chmod", "+x .arm");
+    swept(
+        &project,
+        &json!([
+            {"id": "desk", "launch": over(&sshd, "desk", &[])},
+            {"id": "arm", "launch": over(&sshd, "arm", &[]), "agent": project.path(".arm")},
+            {"id": "lab", "launch": {"slurm": {"partition": "gpu", "gres": "gpu:h100:1", "constraint": "sm90", "time": "5m"}}, "setup": ["test $CUDA_VISIBLE_DEVICES = 0"]},
+            {"id": "refused", "launch": {"slurm": {"gres": "gpu:b200:1"}}},
+            {"id": "off", "launch": over(&sshd, "off", &["-p", &free_port().to_string()])},
+            {"id": "unknown", "launch": over(&sshd, "unknown", &["-o", "HostKeyAlias=other"])},
+        ]),
+    );
+    let summary = project.gpumatrix("sweep --format json").exits(4).json();
+    for row in ["desk", "arm", "lab"] {
+        assert_eq!(standing(&summary, row), (2, "[]".into()), "{row}");
+    }
+    assert_has(&standing(&summary, "refused").1, &["Unable to allocate resources"]);
+    assert_has(&standing(&summary, "off").1, &["cannot be reached", "Connection refused"]);
+    assert_has(&standing(&summary, "unknown").1, &["Host key verification failed"]);
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_cut_link_and_a_killed_host_keep_the_results_so_far() {
+    let (project, sshd) = (Project::new(), sshd("/nowhere"));
+    swept(
+        &project,
+        &json!(
+            ["cut", "killed", "fine"].map(|id| json!({"id": id, "launch": over(&sshd, id, &[])}))
+        ),
+    );
+    project.write("gpumatrix.yml", project.read("gpumatrix.yml") + "sweep: {patience: 8s}");
+    let (sweep, tests) = held(&project, &["cut", "killed"]);
+    // A frozen sshd is a link that carries nothing and that neither end sees close.
+    let link = up_to_sshd(&tests[0]).pop().unwrap();
+    send_signal("STOP", &link);
+    send_signal("KILL", up_to_sshd(&tests[1]).into_iter().rev().collect::<Vec<_>>().join(" "));
+    let summary = Finished::from(sweep.wait_with_output().unwrap()).exits(4).json();
+    wait_until("the far end has given up", || !is_running(&tests[0]));
+    send_signal("KILL", &link);
+
+    assert_eq!(["cut", "killed", "fine"].map(|row| standing(&summary, row).0), [1, 1, 2]);
+    assert_has(&standing(&summary, "cut").1, &["nothing came for 8s"]);
+    assert_has(&standing(&summary, "killed").1, &["dropped"]);
+}
+
+#[test]
+#[ignore = "needs sshd and Slurm"]
+fn ctrl_c_leaves_no_remote_process_and_no_job() {
+    let mut project = Project::new();
+    let (sshd, slurm) = (sshd("/nowhere"), slurm(&mut project));
+    let both = json!({"slurm": {"gres": "gpu:2"}});
+    swept(
+        &project,
+        &json!([
+            {"id": "desk", "launch": over(&sshd, "desk", &[])},
+            {"id": "lab", "launch": both},
+            {"id": "queued", "launch": {"slurm": {"gres": "gpu:2", "options": ["--begin=now+1hour"]}}},
+        ]),
+    );
+    let (sweep, tests) = held(&project, &["desk", "lab"]);
+    let jobs = || slurm.home.tool("squeue", "-h").stdout.lines().count();
+    assert_eq!(jobs(), 2);
+    send_signal("INT", sweep.id());
+    Finished::from(sweep.wait_with_output().unwrap()).exits(4);
+    assert!(!tests.iter().any(|pid| is_running(pid)));
+    wait_until("the queue is empty", || jobs() == 0);
+
+    release(&project, &["desk", "lab"]);
+    project.write("gpumatrix.yml", project.read("gpumatrix.yml").replace("now+1hour", "now"));
+    project.gpumatrix("sweep --resume").exits(0).prints("6 passed");
+}
+
+#[test]
+#[ignore = "needs Gitea"]
+fn nights_with_a_driver_change_keep_one_issue() {
+    let (mut project, gitea) = (
+        Project::with_tests(
+            "def test_rdma(): assert 'true' not in open('titan.json').read()\ndef test_other(): pass",
+        ),
+        Gitea::start(),
+    );
+    project.talk_to(&gitea.api, &gitea.token);
+    let night = |driver, rdma: bool| {
+        project.declare(
+            &[("titan", json!({"gpu.count": 1, "driver.version": driver, "gpu.rdma": rdma}))],
+            "",
+        );
+        project.gpumatrix("sweep").exits(rdma.into());
+        project.gpumatrix("publish gpumatrix-sweep/matrix.gmx").exits(rdma.into());
+        (
+            gitea.request("/repos/o/r/issues?state=all", None),
+            gitea.request("/repos/o/r/issues/comments", None),
+        )
+    };
+    assert_eq!(night("580.65", false), (json!([]), json!([])));
+    let (issues, _) = night("590.10", true);
+    assert_has(
+        issues[0]["body"].as_str().unwrap(),
+        &["Drift", "gpu.rdma", "580.65", "590.10", "test_rdma"],
+    );
+    let (issues, comments) = night("590.10", true);
+    assert_eq!(
+        (issues.as_array().unwrap().len(), &issues[0]["state"], comments),
+        (1, &json!("open"), json!([]))
+    );
+    let (issues, comments) = night("590.20", false);
+    assert_eq!((issues.as_array().unwrap().len(), &issues[0]["state"]), (1, &json!("closed")));
+    assert_has(comments[0]["body"].as_str().unwrap(), &["test_rdma", "590.20"]);
+}
