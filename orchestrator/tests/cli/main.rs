@@ -9,6 +9,7 @@ mod fixtures;
 mod audit;
 mod bot;
 mod comment;
+mod damage;
 mod docs;
 mod formats;
 mod history;

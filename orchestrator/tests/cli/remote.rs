@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixtures::assert_has;
-use crate::fixtures::services::{Gitea, Service, free_port, slurm, sshd};
+use crate::fixtures::services::{Gitea, Service, free_port, slurm, sshd, tool};
 use crate::support::{Finished, Project, REPOSITORY, is_running, send_signal, wait_until};
 use crate::sweep::{held, release, standing, swept};
 
@@ -29,7 +29,7 @@ fn up_to_sshd(pid: &str) -> Vec<String> {
 #[ignore = "needs sshd, Slurm, and the aarch64 agent of .ci/cross"]
 fn ssh_slurm_and_an_emulated_arm_host_make_one_matrix() {
     let mut project = Project::new();
-    let (sshd, _slurm) = (sshd("/nowhere"), slurm(&mut project));
+    let (sshd, _slurm) = (sshd(""), slurm(&mut project));
     let arm = format!(
         "#!/bin/sh\nexec {REPOSITORY}/.ci/with-qemu {REPOSITORY}/target/cross/aarch64-unknown-linux-gnu/debug/gpumatrix-agent \"$@\"\n"
     );
@@ -55,9 +55,41 @@ fn ssh_slurm_and_an_emulated_arm_host_make_one_matrix() {
 }
 
 #[test]
+#[ignore = "needs sshd, and wine and the Windows agent of .ci/cross"]
+fn an_emulated_windows_host_is_brought_its_agent() {
+    let project = Project::new();
+    project.write(
+        ".login",
+        format!(
+            r#"cd && export WINEPREFIX={} WINEDEBUG=-all
+case $SSH_ORIGINAL_COMMAND in
+*sftp*) exec /usr/lib/openssh/sftp-server ;;
+*) echo "@$SSH_ORIGINAL_COMMAND" >$$.bat && exec wine cmd /c $$.bat ;;
+esac"#,
+            tool("wine")
+        ),
+    );
+    let sshd = sshd(&format!("ForceCommand sh {}", project.path(".login").display()));
+    let config = json!({
+        "rows": [{"id": "titan", "launch": over(&sshd, "titan", &[]), "setup": ["copy case.txt made.txt"], "expect": "os == \"windows\" and gpu.count == 0"}],
+        "suites": {"tests": {"command": ["cmd", "/c", "type made.txt > out.xml"], "junit": "out.xml"}},
+        "sweep": {"agents": {"windows-x86_64": format!("{REPOSITORY}/target/cross/x86_64-pc-windows-gnu/debug/gpumatrix-agent.exe")}},
+    });
+    project
+        .write("gpumatrix.yml", config.to_string())
+        .write("case.txt", r#"<testsuite><testcase name="a"/></testsuite>"#)
+        .commit();
+    project
+        .gpumatrix("sweep -- --allow-no-gpu")
+        .exits(0)
+        .prints("windows x86_64")
+        .prints("1 passed");
+}
+
+#[test]
 #[ignore = "needs sshd"]
 fn a_cut_link_and_a_killed_host_keep_the_results_so_far() {
-    let (project, sshd) = (Project::new(), sshd("/nowhere"));
+    let (project, sshd) = (Project::new(), sshd(""));
     swept(
         &project,
         &json!(
@@ -83,7 +115,7 @@ fn a_cut_link_and_a_killed_host_keep_the_results_so_far() {
 #[ignore = "needs sshd and Slurm"]
 fn ctrl_c_leaves_no_remote_process_and_no_job() {
     let mut project = Project::new();
-    let (sshd, slurm) = (sshd("/nowhere"), slurm(&mut project));
+    let (sshd, slurm) = (sshd(""), slurm(&mut project));
     let both = json!({"slurm": {"gres": "gpu:2"}});
     swept(
         &project,

@@ -10,7 +10,7 @@ use super::super::launch::{Death, take_stacks};
 use super::{Conversation, Flight, Occupation, Silence};
 use crate::console::say_plain;
 
-/// How long Python gets to write its stacks.
+/// Python gets up to ten of these to write its stacks, on a busy machine.
 const DUMP_TIME: Duration = Duration::from_millis(300);
 /// How long the command gets to end after its pytest has.
 const EXIT_TIME: Duration = Duration::from_secs(3);
@@ -140,7 +140,12 @@ impl Conversation<'_, '_> {
 
     async fn end_hang(&self, phase: Phase) -> Failure {
         self.process.dump_stacks();
-        sleep(DUMP_TIME).await;
+        for _ in 0..10 {
+            sleep(DUMP_TIME).await;
+            if self.stacks.metadata().is_ok_and(|file| file.len() > 0) {
+                break;
+            }
+        }
         // xdist would replace a worker that hung outside a test with one that hangs the same way.
         let (culprit, limit) = match &self.flight {
             Some(flight) => (&self.process, self.session.timeout(self.run, flight.test)),
