@@ -44,7 +44,7 @@ def merge() -> None:
         3,
     )
     print(f"its matrix has {Path('matrix.gmx').stat().st_size / 1e6:.2f} MB")
-    lines = ["show matrix.gmx", "explain test_group_7.Test matrix.gmx", "publish matrix.gmx --dry-run"]
+    lines = ["show matrix.gmx", "explain test_group_7 matrix.gmx", "publish matrix.gmx --dry-run"]
     lines += [f"show matrix.gmx --format {format}" for format in ("json", "jsonl", "junit", "html")]
     compare({line: f"gpumatrix {line}" for line in lines}, 3)
     for _ in range(30):

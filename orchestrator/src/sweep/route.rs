@@ -13,8 +13,9 @@ pub(super) const ASKS_FOR_AGENT: &str = "gpumatrix-send-agent";
 /// Says what the machine is, reads `SIZE AGENT`, and becomes that agent.
 ///
 /// Unless the size is 0, the agent is kept in the user's cache, and asked for if it is not there yet.
+/// Rows may share that cache, so a copy that one is already running is never replaced.
 /// It is one line without single quotes, so that any login shell passes it on.
-const BOOTSTRAP: &str = r#"echo "gpumatrix-machine $(uname -m)"; read -r size agent || exit; if [ "$size" -gt 0 ]; then agent=${XDG_CACHE_HOME:-$HOME/.cache}/gpumatrix/$agent; [ -x "$agent" ] || { mkdir -p "${agent%/*}" && echo gpumatrix-send-agent && head -c "$size" >"$agent.$$" && [ "$(wc -c <"$agent.$$")" -eq "$size" ] && chmod +x "$agent.$$" && mv "$agent.$$" "$agent"; } || { rm -f "$agent.$$"; exit 1; }; fi; exec "$agent" serve"#;
+const BOOTSTRAP: &str = r#"echo "gpumatrix-machine $(uname -m)"; read -r size agent || exit; if [ "$size" -gt 0 ]; then agent=${XDG_CACHE_HOME:-$HOME/.cache}/gpumatrix/$agent; [ -x "$agent" ] || { mkdir -p "${agent%/*}" && part=$(mktemp "$agent.XXXXXX") && echo gpumatrix-send-agent && head -c "$size" >"$part" && [ "$(wc -c <"$part")" -eq "$size" ] && chmod +x "$part" && { ln "$part" "$agent" 2>/dev/null || [ -x "$agent" ] || mv "$part" "$agent"; } && rm -f "$part"; } || { rm -f "$part"; exit 1; }; fi; exec "$agent" serve"#;
 
 /// What a row must have to itself: an SSH host, or a local GPU.
 pub(super) fn shared_machine(row: &PlannedRow) -> Option<String> {

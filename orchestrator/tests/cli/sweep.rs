@@ -176,3 +176,19 @@ fn set_up_gets_no_token_and_unmerged_work_is_no_evidence() {
         1
     );
 }
+
+#[test]
+fn rows_that_share_a_home_can_all_bring_the_agent_at_once() {
+    let project = Project::new();
+    swept(&project, &(0..6).map(|number| json!({"id": format!("r{number}"), "launch": {"command": ["env"]}, "setup": ["sleep 1"]})).collect());
+    project.gpumatrix("sweep").exits(0).prints("12 passed");
+    assert_eq!(
+        project
+            .path(".cache/gpumatrix")
+            .read_dir()
+            .unwrap()
+            .filter(|file| file.as_ref().unwrap().file_name().to_string_lossy().contains("agent"))
+            .count(),
+        1
+    );
+}
