@@ -88,9 +88,10 @@ def sweep() -> None:
     Path("facts.json").write_text('{"facts": {}}')
     Path("case.xml").write_text('<testsuite><testcase name="a"/></testsuite>')
     work = "sleep 3; cp case.xml $GPUMATRIX_ROW.out"
+    names = [f"row-{number}" for number in range(100)]
+    suites = {row: {"command": ["sh", "-c", work], "junit": f"{row}.out"} for row in names}
     for name, launch in ("local", "local"), ("wrapper", {"command": ["env"]}):
-        rows = [{"id": f"row-{number}", "launch": launch, "facts": "facts.json"} for number in range(100)]
-        suites = {"work": {"command": ["sh", "-c", work], "junit": "*.out"}}
+        rows = [{"id": row, "launch": launch, "facts": "facts.json", "suites": [row]} for row in names]
         Path(f"{name}.yml").write_text(json.dumps({"rows": rows, "suites": suites, "sweep": {"include": ["case.xml"]}}))
     alone = f"sh -c 'for GPUMATRIX_ROW in $(seq 100); do ({work}) & done; wait'"
     ours = {f"100 rows: {name}": f"gpumatrix sweep --config {name}.yml" for name in ("local", "wrapper")}
