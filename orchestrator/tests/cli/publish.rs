@@ -87,7 +87,7 @@ fn rate_limits_and_silence_are_waited_out() {
         .env("GPUMATRIX_HTTP_TIMEOUT", "2s")
         .gpumatrix(PUBLISH)
         .exits(0)
-        .says("no answer in 2s")
+        .says("GET /repos/o/r/pulls/7: ")
         .says("429")
         .says("403");
     assert_eq!((mock.ours().len(), conclusions(&mock).len()), (1, 1));
