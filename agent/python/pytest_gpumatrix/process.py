@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
+import signal
 import sys
+import threading
 from collections.abc import Generator
 from typing import Any
 
@@ -55,7 +58,11 @@ class Process:
         self.stacks = os.open(self.welcome["stacks"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.catch_crashes()
         if sys.platform != "win32":
-            faulthandler.register(self.welcome["dump_signal"], self.stacks)
+            # The signal may wake a hung test. It must then wait for its end, and not go on unseen.
+            with contextlib.suppress(ValueError):
+                signal.signal(self.welcome["dump_signal"], lambda *_: threading.Event().wait())
+            is_handled = callable(signal.getsignal(self.welcome["dump_signal"]))
+            faulthandler.register(self.welcome["dump_signal"], self.stacks, chain=is_handled)
         if self.welcome["challenge"]:
             from .challenge import Challenge
 

@@ -46,9 +46,10 @@ def test_n(n):
 "#,
     );
     for way in WAYS {
-        project.run(&format!("--timeout 3s {way} --junitxml out.xml")).exits(1);
+        let finished = project.run(&format!("--timeout 3s {way} --junitxml out.xml")).exits(1);
         assert_eq!(project.counts(), "97 passed, 2 crashed, 1 timed out", "{way}");
-        assert_eq!(starts(&project).len(), 100, "{way}");
+        let starts = starts(&project);
+        assert_eq!(starts.len(), 100, "{way}: {starts:?}\n{}", finished.stdout);
         assert_eq!(project.read("out.xml").matches("<testcase").count(), 100, "{way}");
         let matrix = project.matrix();
         let blamed = matrix.entries_with(|result| result.verdict() != Verdict::Passed);
@@ -65,6 +66,13 @@ def test_n(n):
         );
         assert!(failure(2).trace.contains("in hang"), "{:?}", failure(2));
     }
+}
+
+#[test]
+fn a_hung_test_that_is_woken_for_its_stacks_goes_no_further() {
+    let project = project("def test_a(): hang()\ndef test_b(): note('ran', 'b')");
+    project.run("--timeout 2s -- pytest").exits(1);
+    assert_eq!(project.read("ran"), "b\n");
 }
 
 #[test]
