@@ -46,10 +46,18 @@ def test_n(n):
 "#,
     );
     for way in WAYS {
-        let finished = project.run(&format!("--timeout 3s {way} --junitxml out.xml")).exits(1);
+        project.run(&format!("--timeout 3s {way} --junitxml out.xml")).exits(1);
         assert_eq!(project.counts(), "97 passed, 2 crashed, 1 timed out", "{way}");
         let starts = starts(&project);
-        assert_eq!(starts.len(), 100, "{way}: {starts:?}\n{}", finished.stdout);
+        for test in 0..100 {
+            let count = starts.iter().filter(|&start| *start == test.to_string()).count();
+            // If xdist itself stops, the blameless test that it had in flight starts again.
+            let may_repeat = way.contains("-n") && ![20, 50, 80].contains(&test);
+            assert!(
+                count == 1 || count > 1 && may_repeat,
+                "{way}: test {test} started {count} times"
+            );
+        }
         assert_eq!(project.read("out.xml").matches("<testcase").count(), 100, "{way}");
         let matrix = project.matrix();
         let blamed = matrix.entries_with(|result| result.verdict() != Verdict::Passed);
