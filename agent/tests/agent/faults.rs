@@ -72,7 +72,10 @@ def test_n(n):
             "{:?}",
             failure(0)
         );
-        assert!(failure(2).trace.contains("in hang"), "{:?}", failure(2));
+        // qemu renumbers real-time signals, so Python, which is not emulated, never gets the request for its stacks.
+        if std::env::var_os("QEMU_LD_PREFIX").is_none() {
+            assert!(failure(2).trace.contains("in hang"), "{:?}", failure(2));
+        }
     }
 }
 
