@@ -17,6 +17,7 @@ pub mod junit;
 pub mod lint;
 pub mod matrix;
 pub mod merge;
+mod names;
 pub mod observation;
 pub mod pattern;
 pub mod plan;

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::redact::Redactor;
+use crate::text::same;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 10;
 const MAX_TRACE_BYTES: usize = 16 << 10;
@@ -111,7 +112,8 @@ impl Failure {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it is the derived one, only faster")]
 pub struct Observation {
     pub outcome: Outcome,
     /// Why it was skipped, expected to fail or not run.
@@ -126,6 +128,17 @@ pub struct Observation {
     /// What a failing test printed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+}
+
+impl PartialEq for Observation {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { outcome, reason, location, failures, output } = self;
+        *outcome == other.outcome
+            && same(reason, &other.reason)
+            && same(location, &other.location)
+            && *failures == other.failures
+            && same(output, &other.output)
+    }
 }
 
 impl Observation {

@@ -1,6 +1,12 @@
 //! Patterns that name a folder, file, class or test. Only `*` is special; brackets are literal.
 
-use aho_corasick::AhoCorasick;
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use fixedbitset::FixedBitSet;
+use indexmap::IndexMap;
+use memchr::memmem::Finder;
 
 use crate::test_id::{self, split_parameters};
 
@@ -8,49 +14,59 @@ use crate::test_id::{self, split_parameters};
 #[derive(Debug)]
 pub struct PatternSet {
     patterns: Vec<Pattern>,
-    /// Finds the words without which a pattern cannot match.
-    keywords: AhoCorasick,
-    /// For each keyword, the patterns that need it.
-    needing: Vec<Vec<usize>>,
-    without_keyword: Vec<usize>,
+    /// Finds the words without which a pattern cannot match. The rarer a word, the lower its number.
+    words: AhoCorasick,
+    /// For each word, the patterns that have no rarer one, with the numbers of all their words.
+    led_by: Vec<Vec<(usize, Vec<usize>)>>,
+    wordless: Vec<usize>,
 }
 
 impl PatternSet {
     pub fn new(patterns: &[&str]) -> Self {
-        let mut uses = foldhash::HashMap::<&str, usize>::default();
+        let mut uses = IndexMap::<&str, usize, foldhash::fast::RandomState>::default();
         for word in patterns.iter().flat_map(|pattern| words(pattern)) {
             *uses.entry(word).or_default() += 1;
         }
-        let mut needing = indexmap::IndexMap::<&str, Vec<usize>>::new();
-        let mut without_keyword = Vec::new();
+        uses.sort_by_key(|word, &uses| (uses, Reverse(word.len())));
+        let (mut led_by, mut wordless) = (vec![Vec::new(); uses.len()], Vec::new());
         for (index, pattern) in patterns.iter().enumerate() {
-            match words(pattern).min_by_key(|word| (uses[word], std::cmp::Reverse(word.len()))) {
-                Some(rarest) => needing.entry(rarest).or_default().push(index),
-                None => without_keyword.push(index),
+            let mut needed: Vec<_> =
+                words(pattern).filter_map(|word| uses.get_index_of(word)).collect();
+            needed.sort_unstable();
+            match needed.first() {
+                Some(&rarest) => led_by[rarest].push((index, needed)),
+                None => wordless.push(index),
             }
         }
+        // A DFA searches twice as fast, and a large one takes longer to build than it saves.
+        let is_small = uses.keys().map(|word| word.len()).sum::<usize>() < 20_000;
         Self {
             patterns: patterns.iter().map(|pattern| Pattern::new(pattern)).collect(),
-            keywords: AhoCorasick::new(needing.keys()).expect("a config fits in an automaton"),
-            needing: needing.into_values().collect(),
-            without_keyword,
+            words: AhoCorasick::builder()
+                .kind(is_small.then_some(AhoCorasickKind::DFA))
+                .build(uses.keys())
+                .expect("a config fits in an automaton"),
+            led_by,
+            wordless,
         }
     }
 
     /// The indices of the patterns that match `id`, in order.
     pub fn matching(&self, id: &str) -> Vec<usize> {
-        let mut candidates = self.without_keyword.clone();
-        if !self.needing.is_empty() {
-            let found = self.keywords.find_overlapping_iter(id);
-            candidates.extend(found.flat_map(|found| &self.needing[found.pattern()]));
+        let mut candidates = self.wordless.clone();
+        if !self.led_by.is_empty() {
+            let mut found = FixedBitSet::with_capacity(self.led_by.len());
+            found
+                .extend(self.words.find_overlapping_iter(id).map(|word| word.pattern().as_usize()));
+            let led = found.ones().flat_map(|word| &self.led_by[word]);
+            let whole = led.filter(|(_, needed)| needed.iter().all(|&word| found[word]));
+            candidates.extend(whole.map(|&(index, _)| index));
         }
-        candidates.sort_unstable();
-        candidates.dedup();
-        let spellings = std::cell::LazyCell::new(|| {
-            let (class, name) = test_id::junit_parts(id);
-            [format!("{class}::{name}"), test_id::dotted(id)]
-        });
-        candidates.retain(|&index| self.patterns[index].matches(id, &spellings));
+        if !candidates.is_empty() {
+            let id = Id::new(id);
+            candidates.retain(|&index| self.patterns[index].matches(&id));
+            candidates.sort_unstable();
+        }
         candidates
     }
 }
@@ -60,13 +76,46 @@ fn words(pattern: &str) -> impl Iterator<Item = &str> {
     pattern.split(['*', '/', '\\', '.', ':']).filter(|word| word.len() > "py".len())
 }
 
+/// What patterns ask of an id, worked out once for all of them.
+struct Id<'a> {
+    text: &'a str,
+    /// Where its parameters start.
+    name_end: usize,
+    /// For an id in JUnit's spelling, the part before the test's own name.
+    junit_class: Option<&'a str>,
+    dotted_spellings: OnceCell<[String; 2]>,
+}
+
+impl<'a> Id<'a> {
+    fn new(text: &'a str) -> Self {
+        let (name, _) = split_parameters(text);
+        let class = || name.rsplit_once("::").map_or(text, |(class, _)| class);
+        Self {
+            text,
+            name_end: name.len(),
+            junit_class: test_id::file(text).is_none().then(class),
+            dotted_spellings: OnceCell::new(),
+        }
+    }
+
+    /// Those that differ from the id itself.
+    fn dotted_spellings(&self) -> impl Iterator<Item = &String> {
+        let spellings = self.dotted_spellings.get_or_init(|| {
+            let (class, name) = test_id::junit_parts(self.text);
+            [format!("{class}::{name}"), test_id::dotted(self.text)]
+        });
+        spellings.iter().filter(|&spelling| spelling != self.text)
+    }
+}
+
 #[derive(Debug)]
 struct Pattern {
-    written: String,
+    written: Glob,
+    is_dotted: bool,
     /// The pattern as JUnit would spell it, if it names a test.
-    junit_test: Option<String>,
+    junit_test: Option<Glob>,
     /// The same, if it names a folder, file or class.
-    junit_class: Option<String>,
+    junit_class: Option<Glob>,
 }
 
 impl Pattern {
@@ -80,53 +129,70 @@ impl Pattern {
             Some((_, last)) => last.starts_with(char::is_uppercase) || name.contains(".py::"),
             None => name.contains('/') || test_id::file(name).is_some(),
         };
+        let written = format!("{name}{parameters}");
         Self {
-            written: format!("{name}{parameters}"),
+            is_dotted: written.contains('.') && !written.contains('/'),
+            written: Glob::new(&written),
             junit_test: name
                 .rsplit_once("::")
-                .map(|(class, last)| format!("{}::{last}{parameters}", dotted(class))),
-            junit_class: (may_be_class && parameters.is_empty()).then(|| dotted(name)),
+                .map(|(class, last)| Glob::new(&format!("{}::{last}{parameters}", dotted(class)))),
+            junit_class: (may_be_class && parameters.is_empty()).then(|| Glob::new(&dotted(name))),
         }
     }
 
-    fn matches(&self, id: &str, spellings: &impl std::ops::Deref<Target = [String; 2]>) -> bool {
-        let as_junit = || {
-            let class = split_parameters(id).0.rsplit_once("::").map_or(id, |(class, _)| class);
-            [(&self.junit_test, id), (&self.junit_class, class)].iter().any(|(pattern, part)| {
-                pattern.as_ref().is_some_and(|pattern| covers(pattern, part))
-            })
+    fn matches(&self, id: &Id) -> bool {
+        let covers = |glob: &Glob, text: &str| glob.covers(text, id.name_end);
+        let as_junit = |class| {
+            self.junit_test.as_ref().is_some_and(|glob| covers(glob, id.text))
+                || self.junit_class.as_ref().is_some_and(|glob| covers(glob, class))
         };
-        let is_dotted = self.written.contains('.') && !self.written.contains('/');
-        covers(&self.written, id)
-            || test_id::file(id).is_none() && as_junit()
-            || is_dotted && spellings.iter().any(|spelling| covers(&self.written, spelling))
+        let as_dotted = |spelling: &String| {
+            let parameters = id.text.len() - id.name_end;
+            self.written.covers(spelling, spelling.len() - parameters)
+        };
+        covers(&self.written, id.text)
+            || id.junit_class.is_some_and(as_junit)
+            || self.is_dotted && id.dotted_spellings().any(as_dotted)
     }
 }
 
-/// Whether `pattern` matches `id`, or one of the folders, files, classes or functions above it.
-fn covers(pattern: &str, id: &str) -> bool {
-    let ends_a_level = |end: usize| {
-        let name_end = split_parameters(id).0.len();
-        end == id.len() || end <= name_end && id[end..].starts_with(['/', '.', ':', '['])
-    };
-    let Some((first, rest)) = pattern.split_once('*') else {
-        return id.starts_with(pattern) && ends_a_level(pattern.len());
-    };
-    if !id.starts_with(first) {
-        return false;
+/// The pieces between a pattern's stars.
+#[derive(Debug)]
+struct Glob {
+    first: String,
+    others: Vec<Finder<'static>>,
+}
+
+impl Glob {
+    fn new(pattern: &str) -> Self {
+        let mut pieces = pattern.split('*');
+        let first = pieces.next().unwrap_or_default().to_owned();
+        Self { first, others: pieces.map(|piece| Finder::new(piece).into_owned()).collect() }
     }
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let mut position = first.len();
-    for piece in middle.split('*') {
-        match id[position..].find(piece) {
-            Some(offset) => position += offset + piece.len(),
-            None => return false,
+
+    /// Whether it matches `id`, or one of the folders, files, classes or functions above it.
+    fn covers(&self, id: &str, name_end: usize) -> bool {
+        let id = id.as_bytes();
+        let ends_a_level =
+            |end: usize| end == id.len() || end <= name_end && b"/.:[".contains(&id[end]);
+        // See `text::same` for what comparing nothing costs.
+        if !self.first.is_empty() && !id.starts_with(self.first.as_bytes()) {
+            return false;
         }
+        let mut position = self.first.len();
+        let Some((last, middle)) = self.others.split_last() else { return ends_a_level(position) };
+        for piece in middle {
+            match piece.find(&id[position..]) {
+                Some(offset) => position += offset + piece.needle().len(),
+                None => return false,
+            }
+        }
+        last.needle().is_empty()
+            || id[position..].ends_with(last.needle())
+            || last
+                .find_iter(&id[position..])
+                .any(|offset| ends_a_level(position + offset + last.needle().len()))
     }
-    id[position..].ends_with(last)
-        || id[position..]
-            .match_indices(last)
-            .any(|(offset, _)| ends_a_level(position + offset + last.len()))
 }
 
 #[cfg(test)]

@@ -17,6 +17,11 @@ pub fn bounded(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}\n[… {} bytes left out …]\n{}", &text[..head], tail - head, &text[tail..]).into()
 }
 
+/// `a == b`. With AVX-512, glibc is very slow to compare empty strings, which point nowhere.
+pub(crate) fn same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 /// Drops colour codes, and the control and bidirectional characters that can disguise text.
 pub fn visible(text: &str) -> Cow<'_, str> {
     // pytest's JUnit spells the escape character `#x1B`.

@@ -4,7 +4,6 @@ use crate::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 
 #[derive(Default)]
 pub(super) struct Case {
-    pub(super) id: String,
     pub(super) ms: u32,
     pub(super) disabled: bool,
     pub(super) marked_failed: bool,
@@ -30,13 +29,18 @@ pub(super) struct Child {
     pub(super) text: String,
 }
 
-/// `classname::name`, or the tool's own spelling where it has one.
-pub(super) fn id(class: &str, name: &str, is_gtest: bool, has_status: bool) -> String {
-    match (class, name) {
-        ("", name) => name.to_owned(),
-        // ctest repeats the name. pytest has no `status`, and may well have test_a.py::test_a.
-        (class, name) if class == name && has_status => name.to_owned(),
-        (class, name) => [class, if is_gtest { "." } else { "::" }, name].concat(),
+/// The parts of `classname::name`, or of the tool's own spelling where it has one.
+pub(super) fn id<'a>(
+    class: &'a str,
+    name: &'a str,
+    is_gtest: bool,
+    has_status: bool,
+) -> [&'a str; 3] {
+    // ctest repeats the name. pytest has no `status`, and may well have test_a.py::test_a.
+    if class.is_empty() || name.is_empty() || has_status && class == name {
+        ["", "", name]
+    } else {
+        [class, if is_gtest { "." } else { "::" }, name]
     }
 }
 

@@ -1,7 +1,6 @@
-//! Streams a JUnit file as the records of one session.
+//! Streams a JUnit file as the tests and attempts of one session.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::io::{BufReader, Read};
 
 use quick_xml::encoding::DecodingReader;
@@ -10,14 +9,17 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::case::{self, Case, Child, Tag};
+use crate::names::Names;
 use crate::observation::{Observation, Outcome};
-use crate::report::{Attempt, Record};
+use crate::report::Attempt;
 
 const MAX_DEPTH: usize = 64;
+/// A test case is held in memory whole, with all that it printed.
+const MAX_CASE_BYTES: u64 = 128 << 20;
 
 /// Why a JUnit file is not a complete account of a run.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unusable {
+pub(crate) enum Unusable {
     #[error("the file is empty")]
     Empty,
     #[error("it is not XML")]
@@ -28,29 +30,44 @@ pub enum Unusable {
     CutOff,
     #[error("it is not well-formed XML near byte {1}: {0}")]
     IllFormed(String, u64),
+    #[error("a test case or a piece of text in it is larger than {} MiB", MAX_CASE_BYTES >> 20)]
+    TooLarge,
     #[error("it holds no test case")]
     NoCases,
     #[error("its header claims failures that no test case shows")]
     HiddenFailures,
 }
 
-/// Gives `visit` the tests and results of `input`, as records of `session`.
-///
-/// Whatever came before an error has been visited.
-pub fn read(input: impl Read, session: u32, visit: impl FnMut(Record)) -> Result<(), Unusable> {
-    let mut reader =
-        Reader::from_reader(DecodingReader::new(BufReader::with_capacity(1 << 16, input)));
+pub(crate) enum Found<'a> {
+    /// The next test, before its first attempt. `name` is the number of `id` in the [`Names`].
+    Test { id: &'a str, name: u32 },
+    /// Of session 0.
+    Attempt(Attempt),
+}
+
+/// Gives `visit` what `input` holds. Whatever came before an error has been visited.
+pub(crate) fn read(
+    input: impl Read,
+    names: &mut Names,
+    visit: impl FnMut(Found),
+) -> Result<(), Unusable> {
+    let input = BufReader::with_capacity(1 << 16, input.take(MAX_CASE_BYTES));
+    let mut reader = Reader::from_reader(DecodingReader::new(input));
     let mut state = State {
-        session,
+        names,
         visit,
         open: Vec::new(),
+        id: String::new(),
         case: None,
-        known: <_>::default(),
+        known: Vec::new(),
         tally: Tally::default(),
     };
     let mut buffer = Vec::new();
     let ended = loop {
         buffer.clear();
+        if state.case.is_none() {
+            reader.get_mut().get_mut().get_mut().set_limit(MAX_CASE_BYTES);
+        }
         let handled = match reader.read_event_into(&mut buffer) {
             Ok(Event::Eof) => break state.finish(),
             Ok(Event::Decl(declaration))
@@ -74,6 +91,9 @@ pub fn read(input: impl Read, session: u32, visit: impl FnMut(Record)) -> Result
             Err(other) => break Err(other),
         }
     };
+    if reader.get_ref().get_ref().get_ref().limit() == 0 {
+        return Err(Unusable::TooLarge);
+    }
     // A case that was cut off says nothing, unless it had already failed.
     if state.case.as_ref().is_some_and(|case| case.children.iter().any(Child::is_failure)) {
         state.close_case();
@@ -107,17 +127,26 @@ struct Tally {
     hides_failures: bool,
 }
 
-struct State<V> {
-    session: u32,
+/// A test's number, and the suite element of its last case.
+#[derive(Clone, Copy)]
+struct Known {
+    test: u32,
+    suite: u32,
+}
+
+struct State<'a, V> {
+    names: &'a mut Names,
     visit: V,
     open: Vec<Element>,
+    /// That of the open case. One buffer serves them all.
+    id: String,
     case: Option<Case>,
-    /// By the hash of its id: each test's number, and the suite element of its last case.
-    known: foldhash::HashMap<u128, (u32, u32)>,
+    /// By the number of its name.
+    known: Vec<Option<Known>>,
     tally: Tally,
 }
 
-impl<V: FnMut(Record)> State<V> {
+impl<V: FnMut(Found)> State<'_, V> {
     fn handle(&mut self, event: Event) -> Result<(), Unusable> {
         match event {
             Event::Start(tag) => self.open(&tag)?,
@@ -201,12 +230,9 @@ impl<V: FnMut(Record)> State<V> {
         let [class, name, time, status, result] =
             attributes(tag, ["classname", "name", "time", "status", "result"])?;
         let status_is = |words: &[&str]| words.iter().any(|word| status.eq_ignore_ascii_case(word));
+        self.id.clear();
+        self.id.extend(case::id(&class, &name, !result.is_empty(), !status.is_empty()));
         self.case = Some(Case {
-            id: if name.is_empty() {
-                String::new()
-            } else {
-                case::id(&class, &name, !result.is_empty(), !status.is_empty())
-            },
             ms: case::milliseconds(&time),
             disabled: status_is(&["disabled", "notrun", "skipped"]) || result == "skipped",
             marked_failed: status_is(&["fail", "failed", "failure", "error"]),
@@ -235,29 +261,31 @@ impl<V: FnMut(Record)> State<V> {
     }
 
     fn close_case(&mut self) {
-        let Some(mut case) = self.case.take() else { return };
+        let Some(case) = self.case.take() else { return };
         let suite = self.open.iter().rev().find_map(|element| match *element {
             Element::Suite { number, is_pytest, .. } => Some((number, is_pytest)),
             _ => None,
         });
         let (suite, is_pytest) = suite.unwrap_or_default();
-        let mut id = std::mem::take(&mut case.id);
-        let was_interrupted = id.is_empty() && is_pytest && case.children.is_empty();
-        if id.is_empty() {
+        let was_interrupted = self.id.is_empty() && is_pytest && case.children.is_empty();
+        if self.id.is_empty() {
             self.tally.nameless += 1;
-            id = format!("(nameless test {})", self.tally.nameless);
+            self.id = format!("(nameless test {})", self.tally.nameless);
         }
-        let (session, ms) = (self.session, case.ms);
-        let hash = xxhash_rust::xxh3::xxh3_128(id.as_bytes());
-        let (test, last_suite) = self.known.entry(hash).or_insert_with(|| {
-            (self.visit)(Record::Tests { session, ids: vec![id], markers: BTreeMap::new() });
+        let name = self.names.number(&self.id);
+        if self.known.len() <= name as usize {
+            self.known.resize(name as usize + 1, None);
+        }
+        let known = self.known[name as usize].get_or_insert_with(|| {
+            (self.visit)(Found::Test { id: &self.id, name });
             self.tally.tests += 1;
-            (self.tally.tests - 1, 0)
+            Known { test: self.tally.tests - 1, suite: 0 }
         });
         // The same name in another suite element is another run of it, which no pass redeems.
-        let mut retry = std::mem::replace(last_suite, suite) == suite;
+        let mut retry = std::mem::replace(&mut known.suite, suite) == suite;
+        let (test, ms) = (known.test, case.ms);
         let mut record = |seen| {
-            (self.visit)(Record::Result(Attempt { session, test: *test, ms, retry, seen }));
+            (self.visit)(Found::Attempt(Attempt { session: 0, test, ms, retry, seen }));
             retry = true;
         };
         if was_interrupted {

@@ -15,6 +15,7 @@ pub const MAGIC: &str = "gpumatrix matrix ";
 const VERSION: u32 = 1;
 /// Ten million results unpack to under 100 MiB.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+const TOO_LARGE: &str = "unpacked, the matrix is larger than 1 GiB";
 const COMPRESSION_LEVEL: i32 = 2;
 
 impl Matrix {
@@ -28,18 +29,22 @@ impl Matrix {
     }
 
     pub fn encode(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{MAGIC}{VERSION}")?;
-        let mut frame = zstd::Encoder::new(out, COMPRESSION_LEVEL)?;
-        frame.include_checksum(true)?;
-        let mut body = io::BufWriter::with_capacity(1 << 17, frame);
-        serde_json::to_writer(&mut body, self)?;
-        writeln!(body)?;
+        let mut body = serde_json::to_vec(self)?;
+        body.push(b'\n');
         for column in self.suites.iter().flat_map(|suite| &suite.columns) {
             let lists: (Vec<u32>, Vec<u32>) =
                 column.cells.iter().map(|cell| (cell.result, cell.ms)).unzip();
-            body.write_all(&postcard::to_stdvec(&lists).map_err(io::Error::other)?)?;
+            body = postcard::to_extend(&lists, body).map_err(io::Error::other)?;
         }
-        body.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+        if body.len() as u64 >= MAX_UNPACKED_BYTES {
+            return Err(io::Error::other(TOO_LARGE));
+        }
+        writeln!(out, "{MAGIC}{VERSION}")?;
+        let mut frame = zstd::Encoder::new(out, COMPRESSION_LEVEL)?;
+        frame.include_checksum(true)?;
+        frame.set_pledged_src_size(Some(body.len() as u64))?;
+        frame.write_all(&body)?;
+        frame.finish().map(drop)
     }
 
     pub fn decode(input: impl Read) -> Result<Self, String> {
@@ -57,12 +62,10 @@ impl Matrix {
         }
     }
 
-    fn unpack(input: impl BufRead) -> Result<Self, Box<dyn std::error::Error>> {
-        let mut body = Vec::new();
-        zstd::Decoder::with_buffer(input)?.take(MAX_UNPACKED_BYTES).read_to_end(&mut body)?;
-        if body.len() as u64 == MAX_UNPACKED_BYTES {
-            return Err("it unpacks to more than 1 GiB".into());
-        }
+    fn unpack(input: impl Read) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut packed = Vec::new();
+        input.take(MAX_UNPACKED_BYTES).read_to_end(&mut packed)?;
+        let body = zstd::bulk::decompress(&packed, unpacked_size(&packed)?)?;
         let (json, mut lists) =
             body.split_at(memchr::memchr(b'\n', &body).map_or(body.len(), |end| end + 1));
         let mut matrix: Self = serde_json::from_str(str::from_utf8(json)?)?;
@@ -86,4 +89,16 @@ impl Matrix {
         }
         Ok(matrix)
     }
+}
+
+/// Found without holding any of it, so that a few bytes cannot claim a gigabyte and then be refused.
+fn unpacked_size(packed: &[u8]) -> io::Result<usize> {
+    let size = match zstd::zstd_safe::get_frame_content_size(packed) {
+        Ok(Some(stated)) => stated,
+        _ => io::copy(
+            &mut zstd::Decoder::with_buffer(packed)?.take(MAX_UNPACKED_BYTES),
+            &mut io::sink(),
+        )?,
+    };
+    if size < MAX_UNPACKED_BYTES { Ok(size as usize) } else { Err(io::Error::other(TOO_LARGE)) }
 }

@@ -222,7 +222,12 @@ impl Matrix {
     }
 
     pub fn status(&self) -> Status {
-        let voting = self.rows.iter().zip(self.standings()).filter(|(row, _)| row.votes());
+        self.status_given(&self.standings())
+    }
+
+    /// For a caller that already has the [`Matrix::standings`].
+    pub fn status_given(&self, standings: &[Standing]) -> Status {
+        let voting = self.rows.iter().zip(standings).filter(|(row, _)| row.votes());
         voting.map(|(_, standing)| standing.status).fold(worst_of(&self.problems), Status::max)
     }
 

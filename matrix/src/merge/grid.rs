@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::job::{Attempt, Job, Kinship, Session};
-use super::names::Tests;
 use super::roster::Member;
+use super::spellings::Tests;
 use crate::matrix::{Cell, Challenge, Column, Invocation, Suite, TestResult};
 use crate::observation::{Observation, Outcome};
 use crate::report::Source;
@@ -28,24 +29,25 @@ pub(super) fn judge_all(
     let judged: Vec<_> = roster.par_iter().map(|member| bench.row(member)).collect();
 
     let mut results = Results::default();
-    let mut suites = BTreeMap::<&str, Vec<Column>>::new();
+    let mut suites = BTreeMap::<&str, Vec<Packed>>::new();
     for (row, (columns, own_results)) in judged.into_iter().enumerate() {
         // Joining repeats leaves results behind that no cell has.
         let mut own_results: Vec<_> = own_results.into_iter().map(Some).collect();
         let mut numbers = vec![0; own_results.len() + 1];
-        for (suite, mut column) in columns {
-            for cell in column.cells.iter_mut().filter(|cell| cell.result != 0) {
+        for (suite, mut packed) in columns {
+            packed.column.row = row;
+            for cell in &mut packed.column.cells {
                 if let Some(result) = own_results[cell.result as usize - 1].take() {
                     numbers[cell.result as usize] = results.insert_full(result).0 as u32 + 1;
                 }
                 cell.result = numbers[cell.result as usize];
             }
-            suites.entry(suite).or_default().push(Column { row, ..column });
+            suites.entry(suite).or_default().push(packed);
         }
     }
-    let suites = suites.into_iter().map(|(name, columns)| {
-        without_foreign_tests(name, columns, tests, markers(name, roster, tests))
-    });
+    let suites = suites
+        .into_iter()
+        .map(|(name, columns)| suite(name, columns, tests, markers(name, roster, tests)));
     (suites.collect(), results.into_iter().collect())
 }
 
@@ -65,26 +67,45 @@ fn markers(suite: &str, roster: &[Member], tests: &Tests) -> BTreeMap<String, BT
     markers
 }
 
-/// Columns are judged over the tests of all suites. This keeps those that the suite has.
-fn without_foreign_tests(
+/// Columns are judged over the tests of all suites. This is one without the cells that stayed empty.
+struct Packed {
+    column: Column,
+    tests: FixedBitSet,
+}
+
+impl Packed {
+    fn new(mut column: Column) -> Self {
+        let mut tests = FixedBitSet::with_capacity(column.cells.len());
+        tests.extend((0..column.cells.len()).filter(|&test| column.cells[test].result != 0));
+        column.cells.retain(|cell| cell.result != 0);
+        column.cells.shrink_to_fit();
+        Self { column, tests }
+    }
+}
+
+/// A suite of the tests that any of its columns has.
+fn suite(
     name: &str,
-    mut columns: Vec<Column>,
+    columns: Vec<Packed>,
     tests: &Tests,
     markers: BTreeMap<String, BTreeSet<usize>>,
 ) -> Suite {
-    let own: Vec<_> = (0..tests.ids.len())
-        .filter(|&test| columns.iter().any(|column| column.cells[test].result != 0))
-        .collect();
+    let mut own = FixedBitSet::new();
+    columns.iter().for_each(|packed| own.union_with(&packed.tests));
+    let own: Vec<_> = own.ones().collect();
     let renumbered = |test: usize| own.binary_search(&test).ok();
-    for column in columns.iter_mut().filter(|_| own.len() < tests.ids.len()) {
-        column.cells = own.iter().map(|&test| column.cells[test]).collect();
-        let challenges = std::mem::take(&mut column.challenges).into_iter();
-        column.challenges = challenges
-            .filter_map(|challenge| {
-                Some(Challenge { test: renumbered(challenge.test)?, ..challenge })
-            })
-            .collect();
-    }
+    let columns = columns.into_iter().map(|Packed { mut column, tests }| {
+        if column.cells.len() < own.len() {
+            let mut cells = column.cells.into_iter();
+            let cell =
+                |&test: &usize| if tests[test] { cells.next() } else { Some(Cell::default()) };
+            column.cells = own.iter().filter_map(cell).collect();
+        }
+        column.challenges.retain_mut(|challenge| {
+            renumbered(challenge.test).map(|test| challenge.test = test).is_some()
+        });
+        column
+    });
     Suite {
         name: name.to_owned(),
         tests: own.iter().map(|&test| tests.ids[test].clone()).collect(),
@@ -92,7 +113,7 @@ fn without_foreign_tests(
             .into_iter()
             .map(|(marker, marked)| (marker, marked.into_iter().filter_map(renumbered).collect()))
             .collect(),
-        columns,
+        columns: columns.collect(),
     }
 }
 
@@ -106,7 +127,7 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     /// A row's column for each suite, with cells that refer to the results returned beside them.
-    fn row<'m>(&self, member: &'m Member) -> (BTreeMap<&'m str, Column>, Results) {
+    fn row<'m>(&self, member: &'m Member) -> (Vec<(&'m str, Packed)>, Results) {
         let mut columns = BTreeMap::<&str, Column>::new();
         let mut results = Results::default();
         let mut is_reported = vec![false; self.tests.ids.len()];
@@ -150,7 +171,8 @@ impl Bench<'_> {
                 column.challenges.extend(self.challenges(job));
             }
         }
-        (columns, results)
+        let packed = columns.into_iter().map(|(suite, column)| (suite, Packed::new(column)));
+        (packed.collect(), results)
     }
 
     /// What the tests did, with no rule to excuse it.
@@ -242,7 +264,13 @@ fn result_of(chain: &[Attempt], job: &Job, expectation: &Expectation) -> TestRes
 fn distinct<'a>(attempts: impl IntoIterator<Item = &'a Observation>) -> Vec<Observation> {
     /// A test that is repeated a thousand times and fails differently each time says no more.
     const MAX_ATTEMPTS: usize = 20;
-    attempts.into_iter().collect::<IndexSet<_>>().into_iter().take(MAX_ATTEMPTS).cloned().collect()
+    let mut distinct = Vec::with_capacity(1);
+    for attempt in attempts {
+        if distinct.len() < MAX_ATTEMPTS && !distinct.contains(attempt) {
+            distinct.push(attempt.clone());
+        }
+    }
+    distinct
 }
 
 /// Across sessions, repeats and reports of equal attempt, the worst verdict wins.

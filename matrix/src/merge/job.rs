@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use indexmap::IndexSet;
+use rayon::prelude::*;
 
 use super::MergeOptions;
 use super::inputs::{Input, unreadable};
-use super::names::Names;
 use crate::facts::Facts;
-use crate::junit::{self, Unusable};
+use crate::junit::{self, Found, Unusable};
+use crate::names::Names;
 use crate::observation::{Observation, Outcome};
 use crate::problem::{Problem, ProblemKind};
 use crate::redact::Redactor;
@@ -18,6 +19,8 @@ use crate::report::{self, Closing, Digest, Header, Record, SessionInfo};
 
 /// Past this many failures in one file, the matrix keeps their messages and not their traces.
 const MAX_TRACES: usize = 200;
+/// Each keeps its own copy of every id.
+const MAX_READERS: usize = 8;
 
 pub(super) struct Job {
     pub(super) input: Input,
@@ -50,7 +53,6 @@ pub(super) struct Session {
     /// The whole collection, and this shard's part.
     pub(super) share: Option<(Digest, Digest)>,
     pub(super) is_closed: bool,
-    ids: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,26 +77,50 @@ impl Job {
 }
 
 /// `None` for a file that turns out to be none of our business.
-pub(super) fn read(
-    input: Input,
-    options: &MergeOptions,
-    names: &Mutex<Names>,
-) -> Result<Option<Job>, Problem> {
+type Reading = Result<Option<Job>, Problem>;
+
+/// What each of `inputs` holds, in their order, and the names that they refer to.
+pub(super) fn read_all(inputs: Vec<Input>, options: &MergeOptions) -> (Vec<Reading>, Names) {
+    let readers = inputs.len().min(rayon::current_num_threads()).min(MAX_READERS);
+    let queue = Mutex::new(inputs.into_iter().enumerate());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let shares = (0..readers).into_par_iter().map(|_| {
+        let mut names = Names::default();
+        let readings = std::iter::from_fn(next)
+            .map(|(place, input)| (place, read(input, options, &mut names)));
+        (readings.collect::<Vec<_>>(), names)
+    });
+
+    let (mut all, mut names) = (BTreeMap::new(), Names::default());
+    for (mut readings, own_names) in shares.collect::<Vec<_>>() {
+        let numbers = names.absorb(own_names);
+        let jobs = readings.iter_mut().flat_map(|(_, reading)| reading.iter_mut().flatten());
+        for session in jobs.flat_map(|job| &mut job.sessions) {
+            session.names.iter_mut().for_each(|name| *name = numbers[*name as usize]);
+        }
+        all.extend(readings);
+    }
+    (all.into_values().collect(), names)
+}
+
+fn read(input: Input, options: &MergeOptions, names: &mut Names) -> Reading {
     let file = File::open(&input.path).map_err(|error| unreadable(&input.path, error))?;
     let mut builder = Builder::new(options.redactor);
     let flaw = if input.is_report {
-        report::read(file, |record| builder.add(record)).err()
+        report::read(file, |record| builder.add(record, names)).err()
     } else {
         builder.header = Some(Header::bare(
             options.redactor.name(&input.bare_row()).into_owned(),
             options.default_suite.to_owned(),
         ));
         let info = SessionInfo { harness: "junit".into(), ..SessionInfo::default() };
-        builder.sessions.push(Session { info, is_closed: true, ..Session::default() });
-        let flaw = junit::read(file, 0, |record| {
-            builder.add(record).expect("JUnit's records are in order");
-        })
-        .err();
+        let mut session = Session { info, is_closed: true, ..Session::default() };
+        let each = |found: Found| match found {
+            Found::Test { name, .. } => session.names.push(name),
+            Found::Attempt(attempt) => session.attempts.push(builder.numbered(attempt)),
+        };
+        let flaw = junit::read(file, names, each).err();
+        builder.sessions.push(session);
         if !input.was_named && flaw == Some(Unusable::OtherRoot("coverage".into())) {
             return Ok(None);
         }
@@ -115,9 +141,7 @@ pub(super) fn read(
     }
     problems.extend(flaw);
     for session in &mut sessions {
-        let ids = std::mem::take(&mut session.ids);
-        session.names =
-            names.lock().unwrap_or_else(std::sync::PoisonError::into_inner).number(&ids);
+        session.names.shrink_to_fit();
         session.attempts.sort_by_key(|attempt| attempt.test);
         session.attempts.shrink_to_fit();
         session.markers.values_mut().for_each(|tests| tests.sort_unstable());
@@ -165,7 +189,7 @@ impl<'a> Builder<'a> {
             .ok_or_else(|| format!("there is no session {number}"))
     }
 
-    fn add(&mut self, record: Record) -> Result<(), String> {
+    fn add(&mut self, record: Record, names: &mut Names) -> Result<(), String> {
         match record {
             _ if self.closing.is_some() => return Err("it follows the closing record".into()),
             Record::Report(_) if self.header.is_some() => {
@@ -177,7 +201,7 @@ impl<'a> Builder<'a> {
             }
             Record::Tests { session, ids, markers } => {
                 let session = self.session(session)?;
-                session.ids.extend(ids);
+                session.names.extend(ids.iter().map(|id| names.number(id)));
                 for (marker, tests) in markers {
                     session.markers.entry(marker).or_default().extend(tests);
                 }
@@ -186,19 +210,24 @@ impl<'a> Builder<'a> {
                 self.session(session)?.share = Some((whole, own));
             }
             Record::Start { .. } => {}
-            Record::Result(report::Attempt { session, test, ms, retry, seen }) => {
-                let observation = self.number(seen);
+            Record::Result(attempt) => {
+                let (session, attempt) = (attempt.session, self.numbered(attempt));
                 let session = self.session(session)?;
-                if test as usize >= session.ids.len() {
-                    return Err(format!("there is no test {test}"));
+                if attempt.test as usize >= session.names.len() {
+                    return Err(format!("there is no test {}", attempt.test));
                 }
-                session.attempts.push(Attempt { test, observation, ms, retry });
+                session.attempts.push(attempt);
             }
             Record::Problem(problem) => self.problems.push(problem),
             Record::SessionEnd { session, .. } => self.session(session)?.is_closed = true,
             Record::End(closing) => self.closing = Some(closing),
         }
         Ok(())
+    }
+
+    fn numbered(&mut self, attempt: report::Attempt) -> Attempt {
+        let report::Attempt { test, ms, retry, seen, .. } = attempt;
+        Attempt { test, observation: self.number(seen), ms, retry }
     }
 
     fn number(&mut self, mut observation: Observation) -> u32 {

@@ -2,7 +2,7 @@
 //!
 //! 1. [`inputs`] finds the files, and [`job`] reads each into numbered tests and observations.
 //! 2. [`roster`] drops replaced attempts, and decides which row each job stands for.
-//! 3. [`names`] joins the spellings of each test, and [`grid`] judges every attempt.
+//! 3. [`spellings`] joins the spellings of each test, and [`grid`] judges every attempt.
 //! 4. [`completeness`] says what is missing.
 //!
 //! The result does not depend on the order of the inputs.
@@ -11,13 +11,10 @@ mod completeness;
 mod grid;
 mod inputs;
 mod job;
-mod names;
 mod roster;
+mod spellings;
 
 use std::path::PathBuf;
-use std::sync::Mutex;
-
-use rayon::prelude::*;
 
 use crate::matrix::Matrix;
 use crate::plan::Plan;
@@ -45,12 +42,7 @@ pub struct DifferentCommits(Vec<String>);
 /// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
 pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, DifferentCommits> {
     let (inputs, mut problems) = inputs::find(paths);
-    let names = Mutex::new(names::Names::default());
-    let read: Vec<_> = inputs
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|input| job::read(input, options, &names))
-        .collect();
+    let (read, names) = job::read_all(inputs, options);
     let mut jobs = Vec::new();
     for job in read {
         match job {
@@ -66,11 +58,8 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, Differ
     let roster = roster::assign(jobs, options.plan);
     let rules =
         RuleSet::new(options.rules.map_or_else(|| roster::recorded_rules(&roster), <[_]>::to_vec));
-    let names = names
-        .into_inner()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-        .join(options.redactor);
-    let (suites, results) = grid::judge_all(&roster, &names, &rules, options.rules.is_none());
+    let tests = spellings::join(names.into_ids(), options.redactor);
+    let (suites, results) = grid::judge_all(&roster, &tests, &rules, options.rules.is_none());
     let mut matrix = Matrix {
         origin,
         planned: options.plan.is_some(),

@@ -136,7 +136,8 @@ pub(crate) struct Viewer<'a> {
 impl<'a> Viewer<'a> {
     pub(crate) fn view(self) -> View {
         let Self { matrix, limits } = self;
-        let (standings, status) = (matrix.standings(), matrix.status());
+        let standings = matrix.standings();
+        let (status, title) = (matrix.status_given(&standings), title_given(matrix, &standings));
         let counts: Counts = matrix
             .rows
             .iter()
@@ -153,7 +154,7 @@ impl<'a> Viewer<'a> {
         View {
             status,
             icon: icon(status),
-            title: title(matrix),
+            title,
             prose: counts.to_string(),
             commit: matrix
                 .origin
@@ -258,19 +259,13 @@ fn icon(status: Status) -> &'static str {
 
 /// How a matrix stands, in a few words of our own.
 pub fn title(matrix: &Matrix) -> String {
-    let standings: Vec<_> = matrix
-        .rows
-        .iter()
-        .zip(matrix.standings())
-        .filter(|(row, _)| row.votes())
-        .map(|(_, standing)| standing)
-        .collect();
-    let status = standings
-        .iter()
-        .map(|standing| standing.status)
-        .chain(matrix.problems.iter().map(|problem| problem.kind.status()))
-        .max()
-        .unwrap_or_default();
+    title_given(matrix, &matrix.standings())
+}
+
+fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
+    let status = matrix.status_given(standings);
+    let voting = matrix.rows.iter().zip(standings).filter(|(row, _)| row.votes());
+    let standings: Vec<_> = voting.map(|(_, standing)| standing).collect();
     let all = counted(standings.len(), "row");
     let on_rows = match standings.iter().filter(|standing| standing.status == status).count() {
         0 => String::new(),

@@ -1,16 +1,12 @@
-//! Numbers every test id once, and joins the spellings that mean the same test.
+//! Joins the spellings that mean the same test.
 
 use foldhash::HashMap;
-use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use crate::redact::Redactor;
 use crate::test_id;
 
-#[derive(Default)]
-pub(super) struct Names(IndexSet<String, foldhash::fast::RandomState>);
-
-/// The tests that all those names come down to.
+/// The tests that all the names come down to.
 pub(super) struct Tests {
     /// Sorted.
     pub(super) ids: Vec<String>,
@@ -20,41 +16,24 @@ pub(super) struct Tests {
     pub(super) is_guess: Vec<bool>,
 }
 
-impl Names {
-    pub(super) fn number(&mut self, ids: &[String]) -> Vec<u32> {
-        let mut next = 0;
-        let numbers = ids.iter().map(|id| {
-            // Rows mostly list their tests in the same order, which spares the hashing.
-            let known = Some(next)
-                .filter(|&next| self.0.get_index(next) == Some(id))
-                .or_else(|| self.0.get_index_of(id));
-            let number = known.unwrap_or_else(|| self.0.insert_full(id.clone()).0);
-            next = number + 1;
-            number as u32
-        });
-        numbers.collect()
-    }
-
-    pub(super) fn join(self, redactor: &Redactor) -> Tests {
-        let mut names: Vec<String> = self.0.into_iter().collect();
-        names.par_iter_mut().for_each(|name| {
-            if let std::borrow::Cow::Owned(redacted) = redactor.name(name) {
-                *name = redacted;
-            }
-        });
-        let mut is_guess = vec![false; names.len()];
-        respell_as_node_ids(&mut names, &mut is_guess);
-        let mut sorted: Vec<_> = names.into_iter().zip(0..).collect();
-        sorted.par_sort_unstable();
-        let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()], is_guess };
-        for (id, name) in sorted {
-            if tests.ids.last() != Some(&id) {
-                tests.ids.push(id);
-            }
-            tests.of_name[name] = tests.ids.len() as u32 - 1;
+pub(super) fn join(mut names: Vec<String>, redactor: &Redactor) -> Tests {
+    names.par_iter_mut().for_each(|name| {
+        if let std::borrow::Cow::Owned(redacted) = redactor.name(name) {
+            *name = redacted;
         }
-        tests
+    });
+    let mut is_guess = vec![false; names.len()];
+    respell_as_node_ids(&mut names, &mut is_guess);
+    let mut sorted: Vec<_> = names.into_iter().zip(0..).collect();
+    sorted.par_sort_unstable();
+    let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()], is_guess };
+    for (id, name) in sorted {
+        if tests.ids.last() != Some(&id) {
+            tests.ids.push(id);
+        }
+        tests.of_name[name] = tests.ids.len() as u32 - 1;
     }
+    tests
 }
 
 /// Gives each JUnit name the node id of the same test, where a report has one.

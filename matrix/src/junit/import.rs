@@ -1,0 +1,62 @@
+//! Turns a JUnit file into a session of a report.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use super::{Found, read};
+use crate::names::Names;
+use crate::observation::Outcome;
+use crate::problem::{Problem, ProblemKind};
+use crate::report::{Attempt, Record, ReportWriter, SessionInfo};
+
+/// A record for each test would double the lines of the report.
+const ATTEMPTS_AT_ONCE: usize = 100;
+
+/// Adds the file at `path` to `report` as a session, and says whether any test failed for good.
+pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool {
+    let session = report.next_session();
+    report.write(Record::Session(Box::new(info)));
+    let mut batch = Batch { session, ids: Vec::new(), attempts: Vec::new() };
+    let mut failing = HashSet::new();
+    let each = |found: Found| match found {
+        Found::Test { id, .. } => batch.ids.push(id.to_owned()),
+        Found::Attempt(attempt) => {
+            if matches!(attempt.seen.outcome, Outcome::Failed | Outcome::XpassedStrict) {
+                failing.insert(attempt.test);
+            } else if attempt.retry && attempt.seen.outcome == Outcome::Passed {
+                failing.remove(&attempt.test);
+            }
+            batch.attempts.push(Attempt { session, ..attempt });
+            if batch.attempts.len() == ATTEMPTS_AT_ONCE {
+                batch.write(report);
+            }
+        }
+    };
+    let imported = File::open(path)
+        .map_err(|error| error.to_string())
+        .and_then(|file| read(file, &mut Names::default(), each).map_err(|flaw| flaw.to_string()));
+    batch.write(report);
+    if let Err(cause) = imported {
+        let message = format!("{}: {cause}", path.display());
+        report.write(Record::Problem(Problem::new(ProblemKind::Unreadable, message)));
+    }
+    report.write(Record::SessionEnd { session, exit: None });
+    !failing.is_empty()
+}
+
+struct Batch {
+    session: u32,
+    ids: Vec<String>,
+    attempts: Vec<Attempt>,
+}
+
+impl Batch {
+    fn write(&mut self, report: &mut ReportWriter) {
+        let ids = std::mem::take(&mut self.ids);
+        if !ids.is_empty() {
+            report.write(Record::Tests { session: self.session, ids, markers: BTreeMap::new() });
+        }
+        self.attempts.drain(..).for_each(|attempt| report.write(Record::Result(attempt)));
+    }
+}
