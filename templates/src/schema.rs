@@ -12,7 +12,7 @@ use crate::json::{AuditSummary, Finding, Summary};
 type Maker = fn() -> Value;
 
 pub const ALL: [(&str, Maker); 8] = [
-    ("config", gpumatrix_matrix::config::schema::schema),
+    ("config", gpumatrix_matrix::config::schema),
     ("facts", of::<FactSheet>),
     ("plan", of::<Plan>),
     ("report", of::<Record>),

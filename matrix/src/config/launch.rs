@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{parse_duration, suites};
-use crate::diagnostic::Mistake;
-use crate::yaml::{Node, Shape};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
 
-/// The keys of a row that only a sweep uses.
-pub(super) const ROW_FIELDS: &[&str] = &["launch", "setup", "env", "deadline", "agent"];
-pub(super) const SWEEP_KEYS: &[&str] = &["include", "agents", "parallel", "patience"];
-const PLATFORMS: [&str; 3] = ["linux-x86_64", "linux-aarch64", "windows-x86_64"];
+use super::values::{Command, parse_duration};
+use crate::diagnostic::Mistake;
+use crate::yaml::{Choice, Chosen, Node, Shape, Typed, mapping};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
@@ -60,99 +58,166 @@ impl Default for SweepSettings {
     }
 }
 
-pub(super) fn duration(node: &Node) -> Result<Duration, Mistake> {
-    parse_duration(node.text()?).map_err(|cause| node.mistake(cause))
-}
-
-impl SweepSettings {
-    pub(super) fn parse(node: &Node, folder: &Path) -> Result<Self, Mistake> {
-        let (fields, usual) = (node.fields(SWEEP_KEYS)?, Self::default());
-        let agents = fields.read("agents", |agents| {
-            agents.fields(&PLATFORMS)?;
-            agents
-                .entries()?
-                .iter()
-                .map(|(platform, path)| {
-                    Ok((platform.text()?.to_owned(), folder.join(path.text()?)))
-                })
-                .collect()
-        });
-        Ok(Self {
-            include: fields.read("include", Node::texts)?.unwrap_or_default(),
-            agents: agents?.unwrap_or_default(),
-            parallel: fields
-                .read("parallel", Node::number)?
-                .map_or(usual.parallel, |limit| limit.max(1) as usize),
-            patience: fields.read("patience", duration)?.unwrap_or(usual.patience),
-        })
+mapping! {
+    pub(super) struct SweepSection {
+        /// Globs of files to bring that git does not track.
+        include: Vec<String>,
+        /// The agent binary to bring for each platform.
+        agents: IndexMap<Chosen<Platform>, String>,
+        /// The most rows at once. The default is 128.
+        parallel: u32,
+        /// How long either end may hear nothing before it gives the connection up. The default is 1m.
+        patience: Duration,
     }
 }
 
-impl Launch {
-    /// Takes in one of [`ROW_FIELDS`].
-    pub(super) fn set(&mut self, key: &str, value: &Node) -> Result<(), Mistake> {
-        match key {
-            "launch" => self.route = Some(route(value)?),
-            "setup" => self.setup = value.texts()?,
-            "deadline" => self.deadline = Some(duration(value)?),
-            "agent" => self.agent = Some(value.text()?.to_owned()),
-            _ => {
-                for (name, value) in value.entries()? {
-                    self.env.insert(name.text()?.to_owned(), value.text()?.to_owned());
-                }
-            }
-        }
-        Ok(())
-    }
-}
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Platform(&'static str);
 
-fn route(node: &Node) -> Result<Route, Mistake> {
-    if matches!(node.shape, Shape::Scalar(_)) {
-        return node.choice(&[("local", ())]).map(|()| Route::Local);
-    }
-    let fields = node.fields(&["ssh", "slurm", "command"])?;
-    let routes = [
-        fields.read("ssh", ssh)?,
-        fields.read("slurm", slurm)?,
-        fields.read("command", suites::command)?.map(Route::Command),
+impl Choice for Platform {
+    const NAMES: &[(&str, Self)] = &[
+        ("linux-x86_64", Self("linux-x86_64")),
+        ("linux-aarch64", Self("linux-aarch64")),
+        ("windows-x86_64", Self("windows-x86_64")),
     ];
-    match &routes.into_iter().flatten().collect::<Vec<_>>()[..] {
-        [only] => Ok(only.clone()),
-        _ => Err(node.mistake("expected `local`, or exactly one of `ssh`, `slurm` and `command`")),
-    }
 }
 
-fn ssh(node: &Node) -> Result<Route, Mistake> {
-    let (host, options) = if let Ok(host) = node.text() {
-        (Some(host), None)
-    } else {
-        let fields = node.fields(&["host", "options"])?;
-        (fields.read("host", Node::text)?, fields.read("options", Node::texts)?)
-    };
-    match host.filter(|host| !host.is_empty() && !host.starts_with('-')) {
-        Some(host) => {
-            Ok(Route::Ssh { host: host.to_owned(), options: options.unwrap_or_default() })
+impl SweepSection {
+    pub(super) fn in_folder(self, folder: &Path) -> SweepSettings {
+        let usual = SweepSettings::default();
+        let agents = self.agents.into_iter().flatten();
+        SweepSettings {
+            include: self.include.unwrap_or_default(),
+            agents: agents
+                .map(|(Chosen(Platform(name)), path)| (name.to_owned(), folder.join(path)))
+                .collect(),
+            parallel: self.parallel.map_or(usual.parallel, |limit| limit.max(1) as usize),
+            patience: self.patience.unwrap_or(usual.patience),
         }
-        None => Err(node.mistake("expected a host, such as ci@jetson")),
     }
 }
 
-fn slurm(node: &Node) -> Result<Route, Mistake> {
-    const NAMED: [&str; 5] = ["partition", "gres", "constraint", "time", "account"];
-    let fields = node.fields(&[&NAMED[..], &["options"]].concat())?;
-    let mut arguments = Vec::new();
-    for name in NAMED {
-        let Some(value) = fields.read(name, Node::text)? else { continue };
-        // Slurm's own forms, such as 1:30:00, stay as they are.
-        let minutes = parse_duration(value)
-            .ok()
-            .filter(|_| name == "time" && value.ends_with(char::is_alphabetic))
-            .map(|time| time.as_secs().div_ceil(60));
-        arguments.push(format!(
-            "--{name}={}",
-            minutes.map_or(value.to_owned(), |minutes| minutes.to_string())
-        ));
+mapping! {
+    /// The keys of a row that only a sweep uses.
+    pub(super) struct LaunchKeys {
+        /// How a sweep reaches the machine.
+        launch: Route,
+        /// Shell lines that a sweep runs in the source's root before the suites.
+        setup: Vec<String>,
+        /// Variables for a sweep's set-up and suites.
+        env: IndexMap<String, String>,
+        /// How long a sweep gives the row. The default is 6h.
+        deadline: Duration,
+        /// A `gpumatrix-agent` that is already on the machine.
+        agent: String,
     }
-    arguments.extend(fields.read("options", Node::texts)?.unwrap_or_default());
-    Ok(Route::Slurm(arguments))
+}
+
+impl From<LaunchKeys> for Launch {
+    fn from(LaunchKeys { launch, setup, env, deadline, agent }: LaunchKeys) -> Self {
+        let (setup, env) = (setup.unwrap_or_default(), env.into_iter().flatten().collect());
+        Self { route: launch, setup, env, deadline, agent }
+    }
+}
+
+mapping! {
+    struct Routes {
+        /// A host, reached through the system's `ssh`.
+        ssh: Ssh,
+        /// The arguments of `srun`.
+        slurm: Slurm,
+        /// A wrapper that passes on its standard input, and runs the arguments that follow.
+        command: Command,
+    }
+}
+
+impl Typed for Route {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let wrong =
+            || node.mistake("expected `local`, or exactly one of `ssh`, `slurm` and `command`");
+        if let Shape::Scalar(word) = &node.shape {
+            return word.eq_ignore_ascii_case("local").then_some(Self::Local).ok_or_else(wrong);
+        }
+        match node.read()? {
+            Routes { ssh: Some(Ssh(route)), slurm: None, command: None } => Ok(route),
+            Routes { ssh: None, slurm: Some(slurm), command: None } => {
+                Ok(Self::Slurm(slurm.arguments()))
+            }
+            Routes { ssh: None, slurm: None, command: Some(Command(words)) } => {
+                Ok(Self::Command(words))
+            }
+            _ => Err(wrong()),
+        }
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [{"const": "local"}, Routes::schema()]})
+    }
+}
+
+struct Ssh(Route);
+
+mapping! {
+    struct SshKeys {
+        /// Such as ci@jetson.
+        host: String,
+        /// Further arguments of `ssh`.
+        options: Vec<String>,
+    }
+}
+
+impl Typed for Ssh {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let SshKeys { host, options } = match node.read() {
+            Ok(host) => SshKeys { host: Some(host), options: None },
+            Err(_) => node.read()?,
+        };
+        match host.filter(|host| !host.is_empty() && !host.starts_with('-')) {
+            Some(host) => Ok(Self(Route::Ssh { host, options: options.unwrap_or_default() })),
+            None => Err(node.mistake("expected a host, such as ci@jetson")),
+        }
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [String::schema(), SshKeys::schema()]})
+    }
+}
+
+mapping! {
+    struct Slurm {
+        /// As `--partition`.
+        partition: String,
+        /// As `--gres`.
+        gres: String,
+        /// As `--constraint`.
+        constraint: String,
+        /// As `--time`, or a duration such as 2h.
+        time: String,
+        /// As `--account`.
+        account: String,
+        /// Further arguments of `srun`.
+        options: Vec<String>,
+    }
+}
+
+impl Slurm {
+    fn arguments(self) -> Vec<String> {
+        // Slurm's own forms, such as 1:30:00, stay as they are.
+        let time = self.time.map(|time| match parse_duration(&time) {
+            Ok(duration) if time.ends_with(char::is_alphabetic) => {
+                duration.as_secs().div_ceil(60).to_string()
+            }
+            _ => time,
+        });
+        let named = [
+            ("partition", self.partition),
+            ("gres", self.gres),
+            ("constraint", self.constraint),
+            ("time", time),
+            ("account", self.account),
+        ];
+        let named =
+            named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+        named.chain(self.options.into_iter().flatten()).collect()
+    }
 }

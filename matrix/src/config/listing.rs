@@ -3,7 +3,7 @@
 use crate::condition::Expression;
 use crate::diagnostic::Mistake;
 use crate::pattern::PatternSet;
-use crate::yaml::Node;
+use crate::yaml::{Node, Typed, mapping};
 
 /// The skips of some tests, those with some reason, or those that have both.
 #[derive(Debug)]
@@ -12,25 +12,33 @@ pub struct ListedSkips {
     reason: Option<Expression>,
 }
 
-impl ListedSkips {
-    pub(super) fn parse(list: &Node) -> Result<Vec<Self>, Mistake> {
-        let each = list.items().iter().map(|entry| {
-            let fields = entry.fields(&["tests", "reason"])?;
-            let tests = fields.read("tests", Node::texts)?;
-            let reason = fields.read("reason", super::expression)?;
-            if tests.is_none() && reason.is_none() {
-                return Err(entry.mistake("this needs `tests`, `reason` or both"));
-            }
-            Ok(Self {
-                tests: tests.map(|tests| {
-                    PatternSet::new(&tests.iter().map(String::as_str).collect::<Vec<_>>())
-                }),
-                reason,
-            })
-        });
-        each.collect()
+mapping! {
+    struct Entry {
+        /// The skips of these tests, named as in a rule.
+        tests: Vec<String>,
+        /// The skips whose reason contains this regular expression.
+        reason: Expression,
+    }
+}
+
+impl Typed for ListedSkips {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let Entry { tests, reason } = node.read()?;
+        if tests.is_none() && reason.is_none() {
+            return Err(node.mistake("this needs `tests`, `reason` or both"));
+        }
+        let patterns = |tests: Vec<String>| {
+            PatternSet::new(&tests.iter().map(String::as_str).collect::<Vec<_>>())
+        };
+        Ok(Self { tests: tests.map(patterns), reason })
     }
 
+    fn schema() -> serde_json::Value {
+        Entry::schema()
+    }
+}
+
+impl ListedSkips {
     pub fn matches(&self, test: &str, reason: &str) -> bool {
         self.reason.as_ref().is_none_or(|wanted| wanted.is_match(reason))
             && self.tests.as_ref().is_none_or(|tests| !tests.matching(test).is_empty())

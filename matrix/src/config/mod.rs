@@ -4,8 +4,8 @@ mod launch;
 mod listing;
 mod rows;
 mod rules;
-pub mod schema;
 mod suites;
+mod values;
 
 use std::path::{Path, PathBuf};
 
@@ -14,27 +14,47 @@ use indexmap::IndexMap;
 pub use launch::{Launch, Route, SweepSettings};
 pub use listing::ListedSkips;
 pub use suites::{HarnessKind, Suite};
+use values::{Command, Name, RawCondition};
+pub use values::{check_name, parse_duration};
 
-use crate::condition::{Condition, Expression, Vocabulary};
+use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{InputError, Mistake};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
-use crate::yaml::{Document, Node};
-
-const KEYS: &[&str] = &[
-    "rows",
-    "suites",
-    "rules",
-    "custom",
-    "challenge",
-    "acknowledged",
-    "history",
-    "sweep",
-    "templates",
-];
+use crate::yaml::{Document, Placed, Typed, mapping};
 
 const FILE_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 const DEFAULT_SUITE: &str = "default";
+
+mapping! {
+    struct Sections {
+        /// The configurations of the CI matrix: a list, axes, or the path of a matrix file.
+        rows: rows::RowsSection,
+        /// Test commands, by name.
+        suites: IndexMap<Name, suites::SuiteEntry>,
+        /// What is skipped, expected to fail or tried again, and where.
+        rules: Vec<Placed<rules::RuleEntry>>,
+        /// Commands whose output is the fact `custom.NAME`.
+        custom: IndexMap<Name, Command>,
+        /// The skips that `run --challenge-skips` may lift.
+        challenge: Vec<ListedSkips>,
+        /// The skips that the audit is not to mention.
+        acknowledged: Vec<ListedSkips>,
+        /// Where matrices are kept: a folder, s3://BUCKET/PREFIX or artifacts:[NAME].
+        history: String,
+        /// The settings of `sweep`.
+        sweep: launch::SweepSection,
+        /// A folder of templates that replace the built-in ones.
+        templates: String,
+    }
+}
+
+/// The JSON Schema of the file.
+pub fn schema() -> serde_json::Value {
+    let mut schema = Sections::schema();
+    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema
+}
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -80,42 +100,31 @@ impl Config {
     }
 
     fn from_document(document: &Document, path: &Path) -> Result<Self, InputError> {
-        let mut config = Self { path: Some(path.to_owned()), ..Self::default() };
-        let tree = document.tree()?;
         let locate = |mistake| document.locate(mistake);
-        let sections = tree.fields(KEYS).map_err(locate)?;
+        let sections: Sections = document.tree()?.read().map_err(locate)?;
+        let folder = folder_of(Some(path));
         let is_url = |place: &str| place.contains("://") || place.starts_with("artifacts:");
-        let resolved = |place: &str| {
-            if is_url(place) {
-                place.to_owned()
-            } else {
-                config.folder().join(place).display().to_string()
-            }
+        let (suites, custom) =
+            (sections.suites.into_iter().flatten(), sections.custom.into_iter().flatten());
+        let mut config = Self {
+            path: Some(path.to_owned()),
+            rows: Vec::new(),
+            suites: suites.map(|(Name(name), suite)| (name, suite.in_folder(folder))).collect(),
+            rules: Vec::new(),
+            custom: custom.map(|(Name(name), Command(words))| (name, words)).collect(),
+            challenge: sections.challenge.unwrap_or_default(),
+            acknowledged: sections.acknowledged.unwrap_or_default(),
+            history: sections.history.map(|place| {
+                if is_url(&place) { place } else { folder.join(place).display().to_string() }
+            }),
+            sweep: sections.sweep.unwrap_or_default().in_folder(folder),
+            templates: sections.templates.map(|templates| folder.join(templates)),
         };
-        config.history = sections.read("history", Node::text).map_err(locate)?.map(resolved);
-        config.sweep = sections
-            .read("sweep", |node| SweepSettings::parse(node, config.folder()))
-            .map_err(locate)?
-            .unwrap_or_default();
-        config.challenge =
-            sections.read("challenge", ListedSkips::parse).map_err(locate)?.unwrap_or_default();
-        config.acknowledged =
-            sections.read("acknowledged", ListedSkips::parse).map_err(locate)?.unwrap_or_default();
-        config.templates = sections
-            .read("templates", Node::text)
-            .map_err(locate)?
-            .map(|folder| config.folder().join(folder));
-        if let Some(custom) = sections.get("custom") {
-            config.custom = suites::named(custom, suites::command).map_err(locate)?;
-        }
-        if let Some(listed) = sections.get("suites") {
-            let suite = |node: &Node| Suite::parse(node, config.folder());
-            config.suites = suites::named(listed, suite).map_err(locate)?;
-        }
-        if let Some(listed) = sections.get("rows") {
+        // Rows name suites and custom facts, and rules name those and the rows' keys.
+        if let Some(listed) = &sections.rows {
             config.rows = rows::parse(listed, &Reader::new(document, &config))?;
         }
-        if let Some(listed) = sections.get("rules") {
+        if let Some(listed) = &sections.rules {
             config.rules = rules::parse(listed, &Reader::new(document, &config)).map_err(locate)?;
         }
         Ok(config)
@@ -161,8 +170,7 @@ impl Config {
 
     /// The folder against which the config's paths resolve.
     pub fn folder(&self) -> &Path {
-        let parent = self.path.as_deref().and_then(Path::parent);
-        parent.filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        folder_of(self.path.as_deref())
     }
 
     /// The suite of results that name none: the config's only one, or else `default`.
@@ -176,13 +184,8 @@ impl Config {
 
     /// The names that conditions may use beyond the catalog's.
     pub fn vocabulary(&self) -> Vocabulary {
-        let mut row_keys: Vec<_> =
-            self.rows.iter().flat_map(|row| row.keys.keys().cloned()).collect();
-        row_keys.push("id".into());
-        row_keys.sort();
-        row_keys.dedup();
         Vocabulary {
-            row_keys: (!self.rows.is_empty()).then_some(row_keys),
+            row_keys: row_keys(&self.rows),
             custom: Some(self.custom.keys().cloned().collect()),
             has_any_fact: false,
         }
@@ -211,52 +214,39 @@ impl<'a> Reader<'a> {
         Self { document, config, vocabulary: config.vocabulary() }
     }
 
-    fn condition(&self, node: &Node) -> Result<Condition, Mistake> {
-        if let Ok(constant) = node.flag() {
-            return Ok(Condition::Constant(constant));
+    fn condition(&self, raw: Option<&RawCondition>) -> Result<Option<Condition>, Mistake> {
+        let Some(RawCondition(node)) = raw else { return Ok(None) };
+        if let Ok(constant) = node.read() {
+            return Ok(Some(Condition::Constant(constant)));
         }
-        Condition::parse(node.text()?, &self.vocabulary)
-            .map_err(|mistake| node.relocate(mistake, &self.document.text))
+        let parsed = Condition::parse(node.text()?, &self.vocabulary);
+        parsed.map(Some).map_err(|mistake| node.relocate(mistake, &self.document.text))
     }
 
     /// Names of suites, which must be the config's own if it lists any.
-    fn suite_names(&self, node: &Node) -> Result<Vec<String>, Mistake> {
+    fn suite_names(&self, names: &[Placed<String>]) -> Result<Vec<String>, Mistake> {
         let suites = &self.config.suites;
-        for item in node.items() {
-            let name = item.text()?;
-            if !suites.is_empty() && !suites.contains_key(name) {
-                let help = crate::text::suggestion(name, suites.keys().map(String::as_str));
-                return Err(item.mistake(format!("unknown suite `{name}`")).help(help));
+        let each = names.iter().map(|place @ Placed { value: name, .. }| {
+            if suites.is_empty() || suites.contains_key(name) {
+                return Ok(name.clone());
             }
-        }
-        node.texts()
+            let help = crate::text::suggestion(name, suites.keys().map(String::as_str));
+            Err(place.mistake(format!("unknown suite `{name}`")).help(help))
+        });
+        each.collect()
     }
 }
 
-fn expression(node: &Node) -> Result<Expression, Mistake> {
-    Expression::try_from(node.text()?.trim_end_matches('\n').to_owned())
-        .map_err(|cause| node.mistake(cause))
+fn folder_of(config: Option<&Path>) -> &Path {
+    config
+        .and_then(Path::parent)
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
-/// Checks a row's or suite's name, which becomes part of file and artifact names.
-pub fn check_name(name: &str) -> Result<(), String> {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
-    if (1..=100).contains(&name.len()) && name.chars().all(is_safe) && !name.starts_with(['.', '-'])
-    {
-        return Ok(());
-    }
-    Err(format!(
-        "`{}` is not a usable name: use up to 100 letters, digits and `._-+`, starting with a letter or digit",
-        crate::text::one_line(name, 100)
-    ))
-}
-
-/// A duration such as `90s`, `10m` or `1h 30m`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
-    const YEAR: std::time::Duration = std::time::Duration::from_hours(365 * 24);
-    let seconds =
-        text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-    (seconds.or_else(|| humantime::parse_duration(text).ok()))
-        .filter(|duration| !duration.is_zero() && *duration <= YEAR)
-        .ok_or_else(|| format!("`{text}` is not a duration such as 90s, 10m or 2h"))
+/// `None` where there are no rows, and so any key may come from `--row`.
+fn row_keys<'a>(rows: impl IntoIterator<Item = &'a PlannedRow>) -> Option<Vec<String>> {
+    let keys = rows.into_iter().flat_map(|row| row.keys.keys().map(String::as_str).chain(["id"]));
+    let keys: std::collections::BTreeSet<_> = keys.collect();
+    (!keys.is_empty()).then(|| keys.into_iter().map(str::to_owned).collect())
 }

@@ -2,22 +2,103 @@
 
 use std::path::Path;
 
-use super::{Config, Reader, check_name, launch};
-use crate::condition::Condition;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::launch::LaunchKeys;
+use super::values::{Name, RawCondition};
+use super::{Config, Reader, check_name};
+use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{InputError, Mistake};
 use crate::facts::FactSheet;
+use crate::files::MAX_TEXT_BYTES;
 use crate::plan::{Keys, PlannedRow, Requirement, conventions};
 use crate::text::closest;
-use crate::yaml::{Document, Fields, Node, Shape};
+use crate::yaml::{Document, Mapping, Node, Placed, Shape, Typed, mapping};
 
 const MAX_ROWS: usize = 10_000;
-/// Any other key of a row is one of its own, for `row.KEY`.
-pub(super) const ROW_FIELDS: &[&str] =
-    &["id", "runs_on", "tiers", "suites", "expect", "required", "facts", "outside_ci"];
-pub(super) const SECTION_FIELDS: &[&str] =
-    &["file", "axes", "include", "exclude", "id", "runs_on", "expect", "optional", "check_keys"];
 /// The groups of a matrix file that name a platform. Any other group is a tier.
 const PLATFORMS: [&str; 2] = ["linux", "windows"];
+
+pub(super) enum RowsSection {
+    File(String),
+    List(RowList),
+    Settings(Box<RowSettings>),
+}
+
+impl Typed for RowsSection {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        match node.shape {
+            Shape::Scalar(_) => node.read().map(Self::File),
+            Shape::Null | Shape::List(_) => node.read().map(Self::List),
+            Shape::Map(_) => node.read().map(|settings| Self::Settings(Box::new(settings))),
+        }
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [{"type": "string"}, RowList::schema(), RowSettings::schema()]})
+    }
+}
+
+mapping! {
+    pub(super) struct RowSettings {
+        /// A matrix file that the project already has.
+        file: String,
+        /// The values of each key. Every combination is a row.
+        axes: Node,
+        /// Further rows.
+        include: RowList,
+        /// Keys and values of rows to leave out.
+        exclude: Vec<Node>,
+        /// The keys that form a row's id.
+        id: Vec<Placed<String>>,
+        /// Runner labels, in which {KEY} is the row's value.
+        runs_on: Vec<String>,
+        /// A condition that every runner must meet.
+        expect: RawCondition,
+        /// The rows that meet this condition do not vote.
+        optional: RawCondition,
+        /// Whether keys such as GPU and DRIVER_MODE are checked against the probe. They are by default.
+        check_keys: bool,
+    }
+}
+
+mapping! {
+    /// Any other key of a row is one of its own, for `row.KEY`.
+    struct RowKeys {
+        /// Names the row in reports, artifacts and history. The default is made from its own keys.
+        id: Name,
+        /// The runner's labels.
+        runs_on: Vec<String>,
+        /// The tiers that it is in. The default is every tier.
+        tiers: Vec<String>,
+        /// The suites that it must report. The default is all.
+        suites: Vec<Placed<String>>,
+        /// A condition that the runner must meet.
+        expect: RawCondition,
+        /// Whether the row votes. It does by default.
+        required: bool,
+        /// A file of declared facts, used in place of a probe.
+        facts: String,
+        /// Whether a report from outside CI can fill the row.
+        outside_ci: bool,
+    }
+}
+
+/// Rows, which are read once the rest of the section is known.
+pub(super) struct RowList(Node);
+
+impl Typed for RowList {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        node.read().map(Self)
+    }
+
+    fn schema() -> Value {
+        let mut properties = RowKeys::properties();
+        properties.extend(LaunchKeys::properties());
+        json!({"type": ["array", "null"], "items": {"type": "object", "properties": properties}})
+    }
+}
 
 /// What the section says about all of its rows.
 #[derive(Default)]
@@ -29,61 +110,60 @@ pub(super) struct Settings {
     trusts_keys: bool,
 }
 
-pub(super) fn parse(section: &Node, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
+pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
     let locate = |mistake| reader.document.locate(mistake);
     let from_file = |file: &str, settings| {
         read_matrix_file(&reader.config.folder().join(file), reader.config, settings)
     };
     let mut rows = Rows::new(reader);
-    match &section.shape {
-        Shape::Scalar(file) => return from_file(file, &Settings::default()),
-        Shape::Null | Shape::List(_) => rows.add_list(section, &Settings::default(), &[])?,
-        Shape::Map(_) => {
-            let fields = section.fields(SECTION_FIELDS).map_err(locate)?;
-            let settings = settings(&fields, reader).map_err(locate)?;
-            if let Some(file) = fields.read("file", Node::text).map_err(locate)? {
-                rows.rows = from_file(file, &settings)?;
+    match section {
+        RowsSection::File(file) => return from_file(file, &Settings::default()),
+        RowsSection::List(RowList(list)) => rows.add_list(list, &Settings::default(), &[])?,
+        RowsSection::Settings(section) => {
+            let settings = section.settings(reader).map_err(locate)?;
+            if let Some(file) = &section.file {
+                let listed = from_file(file, &settings)?.into_iter();
+                rows.rows.extend(listed.map(|row| (row.id.to_ascii_lowercase(), row)));
             }
-            if let Some(axes) = fields.get("axes") {
+            if let Some(axes) = &section.axes {
                 rows.add_product(axes, &settings)?;
             }
-            for excluded in fields.get("exclude").map_or(&[][..], Node::items) {
+            for excluded in section.exclude.iter().flatten() {
                 rows.exclude(excluded).map_err(locate)?;
             }
-            if let Some(included) = fields.get("include") {
+            if let Some(RowList(included)) = &section.include {
                 rows.add_list(included, &settings, &[])?;
             }
-            check_key_names(&fields, &rows.rows, reader).map_err(locate)?;
+            section.check_key_names(&rows).map_err(locate)?;
         }
     }
-    Ok(rows.rows)
+    Ok(rows.rows.into_values().collect())
 }
 
-fn settings(fields: &Fields, reader: &Reader) -> Result<Settings, Mistake> {
-    Ok(Settings {
-        id_keys: fields.read("id", Node::texts)?.unwrap_or_default(),
-        runs_on: fields.read("runs_on", Node::texts)?.unwrap_or_default(),
-        expect: fields.read("expect", |node| reader.condition(node))?,
-        optional: fields.read("optional", |node| reader.condition(node))?,
-        trusts_keys: fields.read("check_keys", Node::flag)? == Some(false),
-    })
-}
+impl RowSettings {
+    fn settings(&self, reader: &Reader) -> Result<Settings, Mistake> {
+        Ok(Settings {
+            id_keys: self.id.iter().flatten().map(|key| key.value.clone()).collect(),
+            runs_on: self.runs_on.clone().unwrap_or_default(),
+            expect: reader.condition(self.expect.as_ref())?,
+            optional: reader.condition(self.optional.as_ref())?,
+            trusts_keys: self.check_keys == Some(false),
+        })
+    }
 
-/// The settings were read before the rows' keys were known, so their use of keys is checked last.
-fn check_key_names(fields: &Fields, rows: &[PlannedRow], reader: &Reader) -> Result<(), Mistake> {
-    let config =
-        Config { rows: rows.to_vec(), custom: reader.config.custom.clone(), ..Config::default() };
-    let informed = Reader::new(reader.document, &config);
-    settings(fields, &informed)?;
-    let keys = informed.vocabulary.row_keys.unwrap_or_default();
-    for node in fields.get("id").map_or(&[][..], Node::items) {
-        let key = node.text()?;
-        if !keys.iter().any(|known| known == key) {
-            let help = crate::text::suggestion(key, keys.iter().map(String::as_str));
-            return Err(node.mistake(format!("no row has the key `{key}`")).help(help));
+    /// The settings were read before the rows' keys were known, so their use of keys is checked last.
+    fn check_key_names(&self, Rows { reader, rows, .. }: &Rows) -> Result<(), Mistake> {
+        let row_keys = super::row_keys(rows.values());
+        let vocabulary = Vocabulary { row_keys: row_keys.clone(), ..reader.vocabulary.clone() };
+        self.settings(&Reader { vocabulary, ..**reader })?;
+        let keys = row_keys.unwrap_or_default();
+        match self.id.iter().flatten().find(|key| !keys.contains(&key.value)) {
+            Some(key) => Err(key
+                .mistake(format!("no row has the key `{}`", key.value))
+                .help(crate::text::suggestion(&key.value, keys.iter().map(String::as_str)))),
+            None => Ok(()),
         }
     }
-    Ok(())
 }
 
 pub(super) fn read_matrix_file(
@@ -105,7 +185,7 @@ pub(super) fn read_matrix_file(
     }
     Ok(rows
         .rows
-        .into_iter()
+        .into_values()
         .map(|row| PlannedRow { listed_in: Some(path.to_owned()), ..row })
         .collect())
 }
@@ -138,12 +218,13 @@ pub(super) fn named_by(argument: &Document, config: &Config) -> Result<PlannedRo
 
 struct Rows<'a> {
     reader: &'a Reader<'a>,
-    rows: Vec<PlannedRow>,
+    /// By id, in lower case.
+    rows: IndexMap<String, PlannedRow>,
 }
 
 impl<'a> Rows<'a> {
     fn new(reader: &'a Reader<'a>) -> Self {
-        Self { reader, rows: Vec::new() }
+        Self { reader, rows: IndexMap::new() }
     }
 
     fn locate(&self, mistake: Mistake) -> InputError {
@@ -191,26 +272,30 @@ impl<'a> Rows<'a> {
     }
 
     fn add_product(&mut self, axes: &Node, settings: &Settings) -> Result<(), InputError> {
-        let mut product = vec![Vec::new()];
-        for (key, values) in axes.entries().map_err(|mistake| self.locate(mistake))? {
-            if values.items().is_empty() {
-                return Err(self.locate(key.mistake("this axis has no values")));
-            }
-            if product.len() * values.items().len() > MAX_ROWS {
-                return Err(
-                    self.locate(key.mistake(format!("the axes make more than {MAX_ROWS} rows")))
-                );
-            }
-            let extended = |entries: &Vec<_>, value: &Node| {
-                [entries.clone(), vec![(key.clone(), value.clone())]].concat()
+        let entries = axes.entries().map_err(|mistake| self.locate(mistake))?;
+        let (mut count, mut bytes_of_a_row) = (1, 0);
+        for (key, values) in entries {
+            count *= values.items().len();
+            bytes_of_a_row += key.bytes() + values.bytes() / values.items().len().max(1);
+            let refusal = match count {
+                0 => "this axis has no values".to_owned(),
+                _ if count > MAX_ROWS => format!("the axes make more than {MAX_ROWS} rows"),
+                _ if (count * bytes_of_a_row) as u64 > MAX_TEXT_BYTES => {
+                    format!("the axes make more than {} MiB of rows", MAX_TEXT_BYTES >> 20)
+                }
+                _ => continue,
             };
-            product = product
-                .iter()
-                .flat_map(|entries| values.items().iter().map(|value| extended(entries, value)))
-                .collect();
+            return Err(self.locate(key.mistake(refusal)));
         }
-        product.iter().try_for_each(|entries| {
-            let row = self.row(entries, settings, &[])?;
+        (0..count).try_for_each(|number| {
+            // The last axis changes fastest.
+            let mut stride = count;
+            let chosen = entries.iter().map(|(key, values)| {
+                let values = values.items();
+                stride /= values.len();
+                (key.clone(), values[number / stride % values.len()].clone())
+            });
+            let row = self.row(&chosen.collect::<Vec<_>>(), settings, &[])?;
             self.add(row, axes).map_err(|mistake| self.locate(mistake))
         })
     }
@@ -220,7 +305,7 @@ impl<'a> Rows<'a> {
         flatten("", node, &mut excluded)?;
         let before = self.rows.len();
         self.rows
-            .retain(|row| !excluded.iter().all(|(key, value)| row.keys.get(key) == Some(value)));
+            .retain(|_, row| !excluded.iter().all(|(key, value)| row.keys.get(key) == Some(value)));
         if excluded.is_empty() || self.rows.len() == before {
             return Err(node.mistake("this `exclude` matches no row"));
         }
@@ -232,9 +317,9 @@ impl<'a> Rows<'a> {
         if self.rows.len() >= MAX_ROWS {
             return Err(place.mistake(format!("more than {MAX_ROWS} rows")));
         }
-        let Some(twin) = self.rows.iter_mut().find(|known| known.id.eq_ignore_ascii_case(&row.id))
-        else {
-            self.rows.push(row);
+        let name = row.id.to_ascii_lowercase();
+        let Some(twin) = self.rows.get_mut(&name) else {
+            self.rows.insert(name, row);
             return Ok(());
         };
         let shares_a_tier =
@@ -270,14 +355,14 @@ impl<'a> Rows<'a> {
         Ok(row)
     }
 
-    fn fields<'n>(
+    /// The row as its keys have it, and the file of its declared facts.
+    fn fields(
         &self,
-        entries: &'n [(Node, Node)],
+        entries: &[(Node, Node)],
         settings: &Settings,
         groups: &[&str],
-    ) -> Result<(PlannedRow, Option<&'n str>), Mistake> {
+    ) -> Result<(PlannedRow, Option<String>), Mistake> {
         let mut row = PlannedRow::new(String::new(), Keys::new());
-        let mut facts_file = None;
         for &group in groups {
             if PLATFORMS.contains(&group) {
                 row.keys.insert(conventions::PLATFORM.into(), group.into());
@@ -285,37 +370,29 @@ impl<'a> Rows<'a> {
                 row.tiers.push(group.into());
             }
         }
+        let (mut known, mut launch, is_ours) =
+            (RowKeys::default(), LaunchKeys::default(), self.is_our_config());
         for (key, value) in entries {
-            match key.text()? {
-                "id" => {
-                    check_name(value.text()?).map_err(|cause| value.mistake(cause))?;
-                    value.text()?.clone_into(&mut row.id);
+            let name = key.text()?;
+            if !(known.set(name, value)? || is_ours && launch.set(name, value)?) {
+                if is_ours {
+                    refuse_typo(key, name)?;
                 }
-                "runs_on" => row.runs_on = value.texts()?,
-                "tiers" => row.tiers = value.texts()?,
-                "suites" => row.suites = self.reader.suite_names(value)?,
-                "expect" => row.expect.push(self.reader.condition(value)?.into()),
-                "required" => row.required = value.flag()?,
-                "facts" => facts_file = Some(value.text()?),
-                "outside_ci" => row.outside_ci = value.flag()?,
-                name if self.is_our_config() && launch::ROW_FIELDS.contains(&name) => {
-                    row.launch.set(name, value)?;
-                }
-                name => {
-                    self.refuse_typo(key, name)?;
-                    flatten(name, value, &mut row.keys)?;
-                }
+                flatten(name, value, &mut row.keys)?;
             }
         }
-        row.outside_ci |= row.launch.route.is_some();
-        if row.id.is_empty() {
-            row.id = conventions::id(&row.keys, &settings.id_keys);
-        }
-        if row.runs_on.is_empty() {
-            row.runs_on =
-                settings.runs_on.iter().map(|label| conventions::fill(label, &row.keys)).collect();
-        }
-        Ok((row, facts_file))
+        row.id =
+            known.id.map_or_else(|| conventions::id(&row.keys, &settings.id_keys), |Name(id)| id);
+        row.runs_on = known.runs_on.filter(|labels| !labels.is_empty()).unwrap_or_else(|| {
+            settings.runs_on.iter().map(|label| conventions::fill(label, &row.keys)).collect()
+        });
+        row.tiers = known.tiers.unwrap_or(row.tiers);
+        row.suites = self.reader.suite_names(&known.suites.unwrap_or_default())?;
+        row.expect.extend(self.reader.condition(known.expect.as_ref())?.map(Requirement::from));
+        row.required = known.required.unwrap_or(true);
+        row.outside_ci = known.outside_ci == Some(true) || launch.launch.is_some();
+        row.launch = launch.into();
+        Ok((row, known.facts))
     }
 
     fn is_our_config(&self) -> bool {
@@ -325,21 +402,18 @@ impl<'a> Rows<'a> {
             .as_ref()
             .is_some_and(|path| path.display().to_string() == self.reader.document.name)
     }
+}
 
-    /// In our own config, a key that is nearly one of ours is a typo, unless its capitals mark it as the row's own.
-    fn refuse_typo(&self, key: &Node, name: &str) -> Result<(), Mistake> {
-        let may_be_typo = self.is_our_config() && name.contains(char::is_lowercase);
-        match closest(name, ROW_FIELDS.iter().chain(launch::ROW_FIELDS).copied()) {
-            Some(meant)
-                if may_be_typo
-                    && strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4 =>
-            {
-                Err(key
-                    .mistake(format!("unknown key `{name}`"))
-                    .help(format!("did you mean `{meant}`?")))
-            }
-            _ => Ok(()),
-        }
+/// In our own config, a key that is nearly one of ours is a typo, unless its capitals mark it as the row's own.
+fn refuse_typo(key: &Node, name: &str) -> Result<(), Mistake> {
+    let is_near =
+        |meant: &&str| strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4;
+    let ours = RowKeys::KEYS.iter().chain(LaunchKeys::KEYS).copied();
+    match name.contains(char::is_lowercase).then(|| closest(name, ours)).flatten().filter(is_near) {
+        Some(meant) => Err(key
+            .mistake(format!("unknown key `{name}`"))
+            .help(format!("did you mean `{meant}`?"))),
+        None => Ok(()),
     }
 }
 
@@ -348,7 +422,7 @@ fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), Mistake> {
     match &value.shape {
         Shape::Null => {}
         Shape::Scalar(_) | Shape::List(_) => {
-            drop(keys.insert(name.to_owned(), value.texts()?.join(",")));
+            drop(keys.insert(name.to_owned(), value.read::<Vec<String>>()?.join(",")));
         }
         Shape::Map(entries) => {
             for (key, inner) in entries {

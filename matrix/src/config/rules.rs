@@ -1,147 +1,170 @@
 //! The `rules` section. An entry with several effects becomes one rule for each.
 
+use std::time::Duration;
+
 use super::Reader;
-use crate::condition::Condition;
+use super::values::RawCondition;
+use crate::condition::{Condition, Expression};
 use crate::diagnostic::Mistake;
 use crate::observation::FailureKind;
 use crate::rule::{Effect, FailureFilter, Rule, Selector};
-use crate::yaml::{Fields, Node};
+use crate::yaml::{Choice, Chosen, Placed, mapping};
 
-pub(super) const KEYS: &[&str] = &[
-    "tests",
-    "suite",
-    "marker",
-    "requires",
-    "skip",
-    "xfail",
-    "flaky",
-    "timeout",
-    "exclusive",
-    "message",
-    "fails",
-    "strict",
-    "retries",
-    "reason",
-    "issue",
-    "expires",
-];
-/// Keys that only refine an effect, with the effects that they can refine.
-const REFINEMENTS: [(&str, &[&str]); 4] = [
-    ("message", &["xfail", "flaky"]),
-    ("fails", &["xfail", "flaky"]),
-    ("strict", &["xfail"]),
-    ("retries", &["flaky"]),
-];
-const FAILURE_KINDS: &[(&str, FailureKind)] = &[
-    ("failure", FailureKind::Failure),
-    ("error", FailureKind::Error),
-    ("crash", FailureKind::Crash),
-    ("timeout", FailureKind::Timeout),
-    ("poison", FailureKind::Poison),
-];
 const DEFAULT_FLAKY_RETRIES: u32 = 2;
 
-pub(super) fn parse(section: &Node, reader: &Reader) -> Result<Vec<Rule>, Mistake> {
+mapping! {
+    pub(super) struct RuleEntry {
+        /// Folders, files, classes, tests or patterns. Only `*` is special.
+        tests: Placed<Vec<String>>,
+        /// Only the tests of these suites.
+        suite: Placed<Vec<Placed<String>>>,
+        /// Only the tests with one of these pytest markers.
+        marker: Placed<Vec<String>>,
+        /// Skip where this condition is false.
+        requires: RawCondition,
+        /// Skip where this condition is true.
+        skip: RawCondition,
+        /// Expect a failure where this condition is true.
+        xfail: RawCondition,
+        /// Try a failure again where this condition is true.
+        flaky: RawCondition,
+        /// The test's own time-out.
+        timeout: Duration,
+        /// Run beside no other test where this condition is true.
+        exclusive: RawCondition,
+        /// For `xfail` and `flaky`: a regular expression that the failure's message must contain.
+        message: Placed<Expression>,
+        /// For `xfail` and `flaky`: the kinds of failure. The default is `failure`, in the test's body.
+        fails: Placed<Vec<Chosen<FailureKind>>>,
+        /// For `xfail`: whether a pass fails the run. It does by default.
+        strict: Placed<bool>,
+        /// For `flaky`: how often to try again. The default is 2.
+        retries: Placed<u32>,
+        /// Shown with the result.
+        reason: String,
+        /// The address of the issue that tracks it.
+        issue: String,
+        /// The day, as YYYY-MM-DD, after which the audit calls the rule dead.
+        expires: Placed<String>,
+    }
+}
+
+impl Choice for FailureKind {
+    const NAMES: &[(&str, Self)] = &[
+        ("failure", Self::Failure),
+        ("error", Self::Error),
+        ("crash", Self::Crash),
+        ("timeout", Self::Timeout),
+        ("poison", Self::Poison),
+    ];
+}
+
+pub(super) fn parse(entries: &[Placed<RuleEntry>], reader: &Reader) -> Result<Vec<Rule>, Mistake> {
     let file = reader.config.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
     let mut rules = Vec::new();
-    for entry in section.items() {
-        let fields = entry.fields(KEYS)?;
-        let selector = selector(&fields, reader)?;
-        let effects = effects(&fields, reader)?;
-        let first_key = entry.entries()?.first().map_or(entry, |(key, _)| key);
+    for place @ Placed { value: entry, line, .. } in entries {
+        let (selector, effects) = (entry.selector(reader)?, entry.effects(reader)?);
         if selector == Selector::default() {
-            let mistake = first_key.mistake("this rule does not say which tests it is about");
-            return Err(
-                mistake.help("add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all")
-            );
+            let help = "add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all";
+            return Err(place.mistake("this rule does not say which tests it is about").help(help));
         }
         if effects.is_empty() {
-            let mistake = first_key.mistake("this rule has no effect");
-            return Err(
-                mistake.help("add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`")
-            );
+            let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`";
+            return Err(place.mistake("this rule has no effect").help(help));
         }
-        let text = |key| fields.read(key, |node| node.text().map(|text| text.trim().to_owned()));
+        let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
         for (when, effect) in effects {
             rules.push(Rule {
-                source: format!("{}:{}", file.display(), entry.line),
+                source: format!("{}:{line}", file.display()),
                 selector: selector.clone(),
                 when,
                 effect,
-                reason: text("reason")?,
-                issue: text("issue")?,
-                expires: fields.read("expires", date)?,
+                reason: trimmed(&entry.reason),
+                issue: trimmed(&entry.issue),
+                expires: entry.expires.as_ref().map(date).transpose()?,
             });
         }
     }
     Ok(rules)
 }
 
-fn date(node: &Node) -> Result<String, Mistake> {
-    let date = node.text()?;
-    let parsed = humantime::parse_rfc3339(&format!("{date}T00:00:00Z"));
-    parsed
-        .map(|_| date.to_owned())
-        .map_err(|_| node.mistake(format!("`{date}` is not a date such as 2027-03-31")))
+fn date(date: &Placed<String>) -> Result<String, Mistake> {
+    match humantime::parse_rfc3339(&format!("{}T00:00:00Z", date.value)) {
+        Ok(_) => Ok(date.value.clone()),
+        Err(_) => Err(date.mistake(format!("`{}` is not a date such as 2027-03-31", date.value))),
+    }
 }
 
-fn selector(fields: &Fields, reader: &Reader) -> Result<Selector, Mistake> {
-    // An empty list would otherwise widen the rule to every test.
-    let names = |key, read: &dyn Fn(&Node) -> Result<Vec<String>, Mistake>| {
-        let names = fields.read(key, |node| match read(node)? {
-            names if names.is_empty() || names.iter().any(|name| name.trim().is_empty()) => {
-                Err(node.mistake(format!("`{key}` is empty")))
-            }
-            names => Ok(names.iter().map(|name| name.trim().to_owned()).collect()),
-        });
-        names.map(Option::unwrap_or_default)
-    };
-    Ok(Selector {
-        tests: names("tests", &Node::texts)?,
-        suites: names("suite", &|node| reader.suite_names(node))?,
-        markers: names("marker", &Node::texts)?,
-    })
+/// An empty list is refused, since it would widen the rule to every test.
+fn selected<T>(
+    key: &str,
+    list: Option<&Placed<T>>,
+    names: impl Fn(&T) -> Result<Vec<String>, Mistake>,
+) -> Result<Vec<String>, Mistake> {
+    let Some(list) = list else { return Ok(Vec::new()) };
+    let names: Vec<_> = names(&list.value)?.iter().map(|name| name.trim().to_owned()).collect();
+    if names.is_empty() || names.iter().any(String::is_empty) {
+        return Err(list.mistake(format!("`{key}` is empty")));
+    }
+    Ok(names)
 }
 
-fn effects(fields: &Fields, reader: &Reader) -> Result<Vec<(Condition, Effect)>, Mistake> {
-    for (key, owners) in REFINEMENTS {
-        if let Some(node) = fields.get(key)
-            && !owners.iter().any(|owner| fields.get(owner).is_some())
-        {
-            return Err(
-                node.mistake(format!("`{key}` needs `{}` in the same rule", owners.join("` or `")))
-            );
+/// The value of a key that means nothing without one of the effects `needed`.
+fn refinement<'a, T>(
+    key: &str,
+    value: Option<&'a Placed<T>>,
+    (needed, is_there): (&str, bool),
+) -> Result<Option<&'a T>, Mistake> {
+    match value {
+        Some(stray) if !is_there => {
+            Err(stray.mistake(format!("`{key}` needs {needed} in the same rule")))
         }
+        _ => Ok(value.map(|placed| &placed.value)),
     }
-    let condition = |key| fields.read(key, |node| reader.condition(node));
-    let fails = failure_filter(fields)?;
-    let strict = fields.read("strict", Node::flag)?.unwrap_or(true);
-    let retries = fields.read("retries", Node::number)?.unwrap_or(DEFAULT_FLAKY_RETRIES);
-    let timeout = fields.read("timeout", super::launch::duration)?;
-    if let (Some(node), Some(_)) = (fields.get("fails"), fields.get("flaky"))
-        && fails.kinds.iter().any(|kind| kind.is_fatal())
-    {
-        let mistake = node.mistake("a crash, time-out or poisoning is never tried again");
-        return Err(mistake.help("expect it with `xfail` and `strict: false`"));
-    }
-    let effects = [
-        condition("requires")?
-            .map(|requirement| (Condition::Not(Box::new(requirement)), Effect::Skip)),
-        condition("skip")?.map(|when| (when, Effect::Skip)),
-        condition("xfail")?.map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
-        condition("flaky")?.map(|when| (when, Effect::Flaky { fails, retries })),
-        condition("exclusive")?.map(|when| (when, Effect::Exclusive)),
-        timeout.map(|timeout| {
-            (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
-        }),
-    ];
-    Ok(effects.into_iter().flatten().collect())
 }
 
-fn failure_filter(fields: &Fields) -> Result<FailureFilter, Mistake> {
-    let kinds = fields.read("fails", |node| {
-        node.items().iter().map(|kind| kind.choice(FAILURE_KINDS)).collect()
-    })?;
-    let message = fields.read("message", super::expression)?;
-    Ok(FailureFilter { kinds: kinds.unwrap_or(vec![FailureKind::Failure]), message })
+impl RuleEntry {
+    fn selector(&self, reader: &Reader) -> Result<Selector, Mistake> {
+        Ok(Selector {
+            tests: selected("tests", self.tests.as_ref(), |tests| Ok(tests.clone()))?,
+            suites: selected("suite", self.suite.as_ref(), |suites| reader.suite_names(suites))?,
+            markers: selected("marker", self.marker.as_ref(), |markers| Ok(markers.clone()))?,
+        })
+    }
+
+    fn effects(&self, reader: &Reader) -> Result<Vec<(Condition, Effect)>, Mistake> {
+        let (xfail, flaky) = (("`xfail`", self.xfail.is_some()), ("`flaky`", self.flaky.is_some()));
+        let either = ("`xfail` or `flaky`", xfail.1 || flaky.1);
+        let fails = FailureFilter {
+            message: refinement("message", self.message.as_ref(), either)?.cloned(),
+            kinds: match refinement("fails", self.fails.as_ref(), either)? {
+                Some(kinds) => kinds.iter().map(|&Chosen(kind)| kind).collect(),
+                None => vec![FailureKind::Failure],
+            },
+        };
+        let strict = *refinement("strict", self.strict.as_ref(), xfail)?.unwrap_or(&true);
+        let retries =
+            *refinement("retries", self.retries.as_ref(), flaky)?.unwrap_or(&DEFAULT_FLAKY_RETRIES);
+        if let (Some(kinds), Some(_)) = (&self.fails, &self.flaky)
+            && fails.kinds.iter().any(|kind| kind.is_fatal())
+        {
+            let mistake = kinds.mistake("a crash, time-out or poisoning is never tried again");
+            return Err(mistake.help("expect it with `xfail` and `strict: false`"));
+        }
+
+        let condition = |raw: &Option<_>| reader.condition(raw.as_ref());
+        let effects = [
+            condition(&self.requires)?
+                .map(|requirement| (Condition::Not(Box::new(requirement)), Effect::Skip)),
+            condition(&self.skip)?.map(|when| (when, Effect::Skip)),
+            condition(&self.xfail)?
+                .map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
+            condition(&self.flaky)?.map(|when| (when, Effect::Flaky { fails, retries })),
+            condition(&self.exclusive)?.map(|when| (when, Effect::Exclusive)),
+            self.timeout.map(|timeout| {
+                (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
+            }),
+        ];
+        Ok(effects.into_iter().flatten().collect())
+    }
 }

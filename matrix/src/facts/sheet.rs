@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use crate::condition::parse_fact_name;
 use crate::diagnostic::{InputError, Mistake};
 use crate::text::suggestion;
 use crate::version::is_version;
-use crate::yaml::{Document, Node, Shape};
+use crate::yaml::{Document, Node, Placed, Shape, mapping};
 
 const VERSION: u32 = 1;
 
@@ -46,23 +47,32 @@ impl FactSheet {
     }
 }
 
+mapping! {
+    struct Declaration {
+        /// That of the format.
+        version: Placed<String>,
+        /// The value of each fact.
+        facts: Node,
+        /// Why some others are unknown.
+        unknown: IndexMap<String, String>,
+        /// Not read.
+        devices: Node,
+    }
+}
+
 fn declared(sheet: &Node) -> Result<Facts, Mistake> {
     let shape = r#"a facts file looks like {"facts": {"os": "windows", "gpu.cc": "7.5"}}"#;
-    let fields = sheet.fields(&["version", "facts", "unknown", "devices"]).map_err(|mistake| {
+    let declaration: Declaration = sheet.read().map_err(|mistake| {
         if sheet.get("facts").is_some() { mistake } else { mistake.help(shape) }
     })?;
-    if let Some(version) = fields.get("version")
-        && version.text()? != VERSION.to_string()
+    if let Some(version) =
+        declaration.version.filter(|version| version.value != VERSION.to_string())
     {
-        return Err(version.mistake(crate::files::newer_format("facts file", version.text()?)));
+        return Err(version.mistake(crate::files::newer_format("facts file", &version.value)));
     }
     let mut facts = Facts::default();
-    if let Some(unknown) = fields.get("unknown") {
-        for (name, reason) in unknown.entries()? {
-            facts.unknown.insert(name.text()?.to_owned(), reason.text()?.to_owned());
-        }
-    }
-    let listed = fields.get("facts").ok_or_else(|| sheet.mistake("no `facts`").help(shape))?;
+    facts.unknown.extend(declaration.unknown.unwrap_or_default());
+    let listed = declaration.facts.ok_or_else(|| sheet.mistake("no `facts`").help(shape))?;
     for (key, value) in listed.entries()? {
         let (name, kind) = parse_fact_name(key.text()?)
             .map_err(|mistake| Mistake { span: key.span.clone(), ..mistake })?;
@@ -83,7 +93,7 @@ fn typed(name: &str, kind: FactType, node: &Node) -> Result<Option<Value>, Mista
     let text = node.text()?;
     let wrong = || node.mistake(format!("`{name}` is {}, not `{text}`", kind.describe()));
     Ok(Some(match kind {
-        FactType::Bool => node.flag().map_err(|_| wrong())?.into(),
+        FactType::Bool => node.read::<bool>().map_err(|_| wrong())?.into(),
         FactType::Number => match (text.parse(), text.parse::<f64>()) {
             (Ok(integer), _) => Value::Integer(integer),
             (_, Ok(decimal)) if decimal.is_finite() => Value::Decimal(decimal),

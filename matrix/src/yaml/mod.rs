@@ -1,7 +1,8 @@
 //! YAML and JSON that people write, as a tree that knows where each value stands and how it was
 //! spelled: an unquoted `3.10` stays `3.10`.
 
-use std::collections::HashMap;
+mod typed;
+
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -9,9 +10,10 @@ use std::path::Path;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
+pub(crate) use typed::{Choice, Chosen, Mapping, Placed, Typed, mapping};
+
 use crate::diagnostic::{InputError, Mistake};
 use crate::files::read_text;
-use crate::text::suggestion;
 
 const MAX_NODES: usize = 250_000;
 const MAX_DEPTH: usize = 32;
@@ -117,19 +119,20 @@ impl Node {
         }
     }
 
-    pub(crate) fn flag(&self) -> Result<bool, Mistake> {
-        match self.text().map(str::to_ascii_lowercase).as_deref() {
-            Ok("true" | "yes" | "on") => Ok(true),
-            Ok("false" | "no" | "off") => Ok(false),
-            _ => Err(self.expected("true or false")),
-        }
+    pub(crate) fn read<T: Typed>(&self) -> Result<T, Mistake> {
+        T::read(self)
     }
 
-    pub(crate) fn number(&self) -> Result<u32, Mistake> {
-        self.text()
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .ok_or_else(|| self.expected("a whole number"))
+    /// How much text it holds, with its aliases expanded.
+    pub(crate) fn bytes(&self) -> usize {
+        match &self.shape {
+            Shape::Null => 0,
+            Shape::Scalar(text) => text.len(),
+            Shape::List(items) => items.iter().map(Self::bytes).sum(),
+            Shape::Map(entries) => {
+                entries.iter().map(|(key, value)| key.bytes() + value.bytes()).sum()
+            }
+        }
     }
 
     /// The items of a list. A lone value is a list of one, and nothing is an empty list.
@@ -139,10 +142,6 @@ impl Node {
             Shape::List(items) => items,
             _ => std::slice::from_ref(self),
         }
-    }
-
-    pub(crate) fn texts(&self) -> Result<Vec<String>, Mistake> {
-        self.items().iter().map(|item| item.text().map(str::to_owned)).collect()
     }
 
     pub(crate) fn entries(&self) -> Result<&[(Node, Node)], Mistake> {
@@ -158,30 +157,6 @@ impl Node {
         entry.map(|(_, value)| value)
     }
 
-    /// A mapping that may have only the `allowed` keys, and `x-` keys to hang anchors on.
-    pub(crate) fn fields(&self, allowed: &[&str]) -> Result<Fields<'_>, Mistake> {
-        let mut fields = HashMap::new();
-        for (key, value) in self.entries()? {
-            let name = key.text()?;
-            if !allowed.contains(&name) && !name.starts_with("x-") {
-                let mistake = key.mistake(format!("unknown key `{name}`"));
-                return Err(mistake.help(suggestion(name, allowed.iter().copied())));
-            }
-            fields.insert(name, value);
-        }
-        Ok(Fields(fields))
-    }
-
-    /// One of `choices`, in any letter case.
-    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Mistake> {
-        let text = self.text()?;
-        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        found.map(|&(_, choice)| choice).ok_or_else(|| {
-            self.mistake(format!("unknown value `{text}`"))
-                .help(suggestion(text, choices.iter().map(|&(name, _)| name)))
-        })
-    }
-
     /// Moves a mistake in this scalar's value to where that part stands in `source`.
     pub(crate) fn relocate(&self, mistake: Mistake, source: &str) -> Mistake {
         let value = self.text().unwrap_or_default();
@@ -194,24 +169,6 @@ impl Node {
             self.span.start + offset..self.span.start + offset + mistake.span.len()
         });
         Mistake { span, ..mistake }
-    }
-}
-
-/// A mapping whose keys have been checked.
-pub(crate) struct Fields<'a>(HashMap<&'a str, &'a Node>);
-
-impl<'a> Fields<'a> {
-    pub(crate) fn get(&self, key: &str) -> Option<&'a Node> {
-        self.0.get(key).copied()
-    }
-
-    /// What `read` makes of the value of `key`, if there is one.
-    pub(crate) fn read<T>(
-        &self,
-        key: &str,
-        read: impl FnOnce(&'a Node) -> Result<T, Mistake>,
-    ) -> Result<Option<T>, Mistake> {
-        self.get(key).map(read).transpose()
     }
 }
 

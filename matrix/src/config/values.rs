@@ -1,0 +1,110 @@
+//! The kinds of value that several sections of the config share.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::condition::Expression;
+use crate::diagnostic::Mistake;
+use crate::text::one_line;
+use crate::yaml::{Node, Shape, Typed};
+
+/// Checks a row's or suite's name, which becomes part of file and artifact names.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
+    if (1..=100).contains(&name.len()) && name.chars().all(is_safe) && !name.starts_with(['.', '-'])
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "`{}` is not a usable name: use up to 100 letters, digits and `._-+`, starting with a letter or digit",
+        one_line(name, 100)
+    ))
+}
+
+/// A duration such as `90s`, `10m` or `1h 30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_hours(365 * 24);
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    (seconds.or_else(|| humantime::parse_duration(text).ok()))
+        .filter(|duration| !duration.is_zero() && *duration <= YEAR)
+        .ok_or_else(|| format!("`{text}` is not a duration such as 90s, 10m or 2h"))
+}
+
+/// One that [`check_name`] accepts.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Name(pub(super) String);
+
+impl Typed for Name {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        check_name(node.text()?).map_err(|cause| node.mistake(cause))?;
+        node.read().map(Self)
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+}
+
+impl Typed for Duration {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        parse_duration(node.text()?).map_err(|cause| node.mistake(cause))
+    }
+
+    fn schema() -> Value {
+        json!({"type": ["string", "number"], "examples": ["90s", "10m", "1h 30m"]})
+    }
+}
+
+impl Typed for Expression {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let text = node.text()?.trim_end_matches('\n');
+        Self::try_from(text.to_owned()).map_err(|cause| node.mistake(cause))
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+}
+
+/// A condition that is not parsed yet, because the facts that it may name depend on the whole config.
+pub(super) struct RawCondition(pub(super) Node);
+
+impl Typed for RawCondition {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        node.read().map(Self)
+    }
+
+    fn schema() -> Value {
+        json!({"type": ["string", "boolean"]})
+    }
+}
+
+/// A list of arguments, or one line that is split as a shell would. No shell runs it.
+pub(super) struct Command(pub(super) Vec<String>);
+
+impl Typed for Command {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        let words = match &node.shape {
+            Shape::Scalar(line) => split(line, node)?,
+            _ => node.read()?,
+        };
+        if words.is_empty() { Err(node.mistake("the command is empty")) } else { Ok(Self(words)) }
+    }
+
+    fn schema() -> Value {
+        Vec::<String>::schema()
+    }
+}
+
+fn split(line: &str, place: &Node) -> Result<Vec<String>, Mistake> {
+    const OPERATORS: [&str; 6] = ["&&", "||", "|", ";", ">", "<"];
+    let words = shlex::split(line)
+        .ok_or_else(|| place.mistake("a quote in this command is never closed"))?;
+    match words.iter().find(|word| OPERATORS.contains(&word.as_str())) {
+        Some(operator) => Err(place
+            .mistake(format!("`{operator}` needs a shell, and none runs this command"))
+            .help("write [sh, -c, \"...\"]")),
+        None => Ok(words),
+    }
+}
