@@ -24,6 +24,11 @@ pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptio
         let reported: Vec<_> = member.jobs.iter().map(|job| job.header.suite.as_str()).collect();
         let mut problems =
             member.planned.map(|planned| planned.missing_suites(&reported)).unwrap_or_default();
+        if let Some(cause) = member.turned_away {
+            problems
+                .iter_mut()
+                .for_each(|missing| missing.message = format!("{}: {cause}", missing.message));
+        }
         problems.extend(member.jobs.iter().flat_map(|job| mismatches(job, member)));
         for suite in &matrix.suites {
             let Some(column) = suite.columns.iter().find(|column| column.row == row) else {

@@ -20,9 +20,15 @@ pub(super) struct Member<'a> {
     /// Reports come before JUnit.
     pub(super) jobs: Vec<Job>,
     pub(super) challenges: Vec<Job>,
+    /// Why a report with its id could not fill it.
+    pub(super) turned_away: Option<&'static str>,
 }
 
-impl Member<'_> {
+impl<'a> Member<'a> {
+    fn new(id: String, role: Role, planned: Option<&'a PlannedRow>) -> Self {
+        Self { id, role, planned, jobs: Vec::new(), challenges: Vec::new(), turned_away: None }
+    }
+
     pub(super) fn row(&self) -> Row {
         let telling = || self.jobs.iter().filter(|job| job.stands_alone());
         let sessions =
@@ -78,26 +84,19 @@ pub(super) fn assign(mut jobs: Vec<Job>, plan: Option<&Plan>) -> Vec<Member<'_>>
     let mut members = IndexMap::new();
     for row in plan.iter().flat_map(|plan| &plan.rows) {
         let role = if row.required { Role::Required } else { Role::Optional };
-        members.insert(
-            row.id.clone(),
-            Member {
-                id: row.id.clone(),
-                role,
-                planned: Some(row),
-                jobs: Vec::new(),
-                challenges: Vec::new(),
-            },
-        );
+        members.insert(row.id.clone(), Member::new(row.id.clone(), role, Some(row)));
     }
     for mut job in jobs {
         let (id, role) = place(&job, plan);
-        let member = members.entry(id.clone()).or_insert(Member {
-            id,
-            role,
-            planned: None,
-            jobs: Vec::new(),
-            challenges: Vec::new(),
-        });
+        if let Some(wanted) = members.get_mut(&job.header.row).filter(|wanted| wanted.id != id) {
+            wanted.turned_away = Some(match job.header.source {
+                Source::Declared => {
+                    "one came with declared facts, and counts only if the row has `facts`"
+                }
+                _ => "one came from outside CI, and counts only if the row has `outside_ci: true`",
+            });
+        }
+        let member = members.entry(id.clone()).or_insert_with(|| Member::new(id, role, None));
         if let Some(row) = member.planned {
             let declared = row.declared.clone().filter(|_| job.header.source == Source::Unverified);
             let mut machine = declared.unwrap_or_default();

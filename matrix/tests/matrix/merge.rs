@@ -52,14 +52,18 @@ fn each_missing_row_and_suite_is_named_and_only_required_rows_vote() {
 
 #[test]
 fn a_second_hand_report_fills_a_row_only_where_it_may() {
-    for (header, extra) in [
-        (json!({"source": "declared"}), "a+declared"),
-        (json!({"origin": {"outside_ci": true}}), "a+local"),
+    for (header, extra, remedy) in [
+        (json!({"source": "declared"}), "a+declared", "`facts`"),
+        (json!({"origin": {"outside_ci": true}}), "a+local", "`outside_ci: true`"),
     ] {
         let matrix = merged("rows: [{id: a}]", &[("a.jsonl", report("a", header, &["passed x"]))]);
         assert_eq!(
-            (problems(&matrix), &*matrix.rows[1].id, matrix.rows[1].votes()),
-            (vec!["a: no report".into()], extra, false)
+            (matrix.status(), &*matrix.rows[1].id, matrix.rows[1].votes()),
+            (Status::Incomplete, extra, false)
+        );
+        assert!(
+            problems(&matrix)[0].starts_with("a: no report: ")
+                && problems(&matrix)[0].ends_with(remedy)
         );
     }
     let local = report("a", json!({"origin": {"outside_ci": true}}), &["passed x"]);

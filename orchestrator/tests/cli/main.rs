@@ -9,7 +9,6 @@ mod fixtures;
 mod audit;
 mod bot;
 mod comment;
-mod damage;
 mod docs;
 mod formats;
 mod history;
