@@ -16,6 +16,15 @@ class Shape:
     failing: float = 0.001
     message_bytes: int = 2000
     id_padding: int = 0
+    is_shuffled: bool = False
+
+
+def name(test: int, padding: int = 0) -> str:
+    chance = random.Random(test)
+    return (
+        f"test_operation_{test // 50 % 10}[dtype=cupy.{chance.choice(TYPES)}-batch={chance.choice([1, 8, 32])}-length="
+        f"{2 ** chance.randrange(7, 14)}-order=C-contiguous=True-{'x' * padding}case{test % 50}]"
+    )
 
 
 def write_junit(folder: Path, shape: Shape) -> None:
@@ -23,9 +32,8 @@ def write_junit(folder: Path, shape: Shape) -> None:
     folder.mkdir()
     chance = random.Random(1)
     openings = [
-        f'<testcase classname="tests.kernels.linalg.test_group_{test // 500}.TestKernels" name="test_operation_'
-        f"{test // 50 % 10}[dtype=cupy.{chance.choice(TYPES)}-batch={chance.choice([1, 8, 32])}-length="
-        f'{2 ** chance.randrange(7, 14)}-order=C-contiguous=True-{"x" * shape.id_padding}case{test % 50}]"'
+        f'<testcase classname="tests.kernels.linalg.test_group_{test // 500}.TestKernels" '
+        f'name="{name(test, shape.id_padding)}"'
         for test in range(shape.tests)
     ]
     kinds = [chance.random() for _ in openings]
@@ -43,13 +51,23 @@ def write_junit(folder: Path, shape: Shape) -> None:
                 body = f'<skipped type="pytest.xfail" message="known mismatch {test % 97}" />'
             ending = f">{body}</testcase>" if body else " />"
             cases.append(f'{opening} time="{chance.expovariate(8):.3f}"{ending}')
+        if shape.is_shuffled:
+            chance.shuffle(cases)
         document = f'<testsuites><testsuite name="pytest">{"".join(cases)}</testsuite></testsuites>'
         (folder / f"row-{row:04}.xml").write_text(document)
 
 
-def rules(count: int) -> str:
-    """Half name one test's cases, and half are patterns."""
-    exact = "tests/kernels/linalg/test_group_{}.py::TestKernels::test_operation_{}"
-    loose = "*test_group_{}.py::*_{}[*int8*"
-    each = ((loose if number % 2 else exact).format(number // 10, number % 10) for number in range(count))
+def exact_rules(count: int, tests: int) -> str:
+    """Each names one test, with a condition and a message."""
+    path = "tests/kernels/linalg/test_group_{}.py::TestKernels::{}"
+    rule = "- tests: {}\n  xfail: os == 'windows' and driver.cuda >= 13.0\n  message: CUDA_ERROR_{}\n"
+    chosen = random.Random(2).sample(range(tests), count)
+    return "rules:\n" + "".join(rule.format(path.format(test // 500, name(test)), test % 999) for test in chosen)
+
+
+def loose_rules(count: int) -> str:
+    """Half name all cases of one test, and half are patterns. Together they take in over half of the tests."""
+    whole = "tests/kernels/linalg/test_group_{}.py::TestKernels::test_operation_{}"
+    part = "*test_group_{}.py::*_{}[*int8*"
+    each = ((part if number % 2 else whole).format(number // 10, number % 10) for number in range(count))
     return "rules:\n" + "".join(f"- {{tests: '{tests}', xfail: true, strict: false}}\n" for tests in each)

@@ -4,76 +4,75 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from inputs import Shape, rules, write_junit
+from inputs import Shape, exact_rules, loose_rules, write_junit
+from timing import compare, each, once
 
 PEER = Path(__file__).resolve().with_name("peer.py")
 MILLION = Shape(40, 25_000)
+MERGE = "gpumatrix merge {} -o matrix.gmx --format markdown"
+READINGS = [
+    "show matrix.gmx",
+    "explain test_group_0 matrix.gmx",
+    "publish matrix.gmx --dry-run",
+    "audit matrix.gmx",
+    *(f"show matrix.gmx --format {format}" for format in ("json", "jsonl", "junit", "html")),
+    "merge junit --baseline matrix.gmx --format markdown",
+]
 
 
-def once(line: str) -> tuple[float, float]:
-    """Seconds, and the MiB of the largest process."""
-    start = time.perf_counter()
-    status = subprocess.call(f"/usr/bin/time -qf %M -o memory {line} >output 2>errors", shell=True)
-    if status not in (0, 1):
-        sys.exit(f"{line} ended with {status}: {Path('errors').read_text()}")
-    return time.perf_counter() - start, int(Path("memory").read_text()) / 1024
-
-
-def compare(lines: dict[str, str], runs: int = 5) -> None:
-    """The commands take turns, so that a change in the machine's load falls on all of them."""
-    rounds = [[once(line) for line in lines.values()] for _ in range(runs)]
-    for name, samples in zip(lines, zip(*rounds)):
-        seconds, memory = zip(*samples)
-        print(f"{name:48}{statistics.median(seconds):8.3f} s{max(memory):7.0f} MiB", flush=True)
+def small() -> None:
+    axes = "{GPU: [t4, l4, a100, h100], ARCH: [amd64, arm64], PY_VER: [3.10, 3.12, 3.13, 3.14], DRIVER: [old, new]}"
+    Path("rows.yml").write_text(f"rows: {{axes: {axes}}}\n{loose_rules(20)}")
+    Path("kernel.ptx").write_text(".version 8.0\n.target sm_90\n")
+    print("64 rows and 20 rules")
+    each(["--help", "plan --config rows.yml", "check --config rows.yml", "ptx kernel.ptx"], 21)
+    each(["probe", "schema report", "completions bash"], 21)
+    print("4 rows of 500 tests")
+    write_junit(Path("junit"), Shape(4, 500))
+    each(["merge junit -o matrix.gmx", *READINGS, "import --row a junit/row-0000.xml", "init"], 21)
 
 
 def merge() -> None:
     write_junit(Path("junit"), MILLION)
     for file in Path("junit").iterdir():
         once(f"gpumatrix import --row {file.stem} -o reports {file}")
-    ours = "gpumatrix merge {} -o matrix.gmx --format markdown"
-    compare(
-        {"1M: lxml": f"python {PEER} junit", "1M: reports": ours.format("reports"), "1M: JUnit": ours.format("junit")},
-        3,
-    )
+    lines = {"1M: JUnit": MERGE.format("junit"), "1M: reports": MERGE.format("reports")}
+    compare({**lines, "1M: lxml": f"python {PEER} junit"}, 7, ratios=True)
     print(f"its matrix has {Path('matrix.gmx').stat().st_size / 1e6:.2f} MB")
-    lines = ["show matrix.gmx", "explain test_group_7 matrix.gmx", "publish matrix.gmx --dry-run"]
-    lines += [f"show matrix.gmx --format {format}" for format in ("json", "jsonl", "junit", "html")]
-    compare({line: f"gpumatrix {line}" for line in lines}, 3)
     for _ in range(30):
         once("gpumatrix merge junit --history history")
-    compare({"audit of 30 runs of 1M": "gpumatrix audit history"}, 3)
+    each([*READINGS, "import --row a junit/row-0000.xml", "audit history", "prune history --keep 30"])
+
+
+def rules() -> None:
+    write_junit(Path("junit"), Shape(1, 109_000))
+    Path("no.yml").write_text("rules: []")
+    Path("exact.yml").write_text(exact_rules(2000, 109_000))
+    Path("loose.yml").write_text(loose_rules(2000))
+    line = "gpumatrix merge junit --config {}.yml"
+    compare({f"109,000 tests, {kind} rules": line.format(kind) for kind in ("no", "exact", "loose")}, 11)
+    each(["check --config exact.yml"])
 
 
 def shapes() -> None:
+    write_junit(Path("million"), MILLION)
     for name, shape in {
         "10M": Shape(92, 109_000),
         "2,000 rows of 20 tests": Shape(2000, 20),
         "100,000 failures": Shape(10, 10_000, failing=1, message_bytes=500),
         "1,000 traces of 100 KB": Shape(10, 100, failing=1, message_bytes=100_000),
         "50,000 ids of 2 KB": Shape(10, 5000, id_padding=2000),
+        "1M in another order on each row": Shape(40, 25_000, is_shuffled=True),
     }.items():
-        with tempfile.TemporaryDirectory(dir=".") as folder:
-            write_junit(Path(folder, "junit"), shape)
-            compare({name: f"gpumatrix merge {folder}/junit -o matrix.gmx --format markdown"}, 3)
-
-
-def small() -> None:
-    axes = "{GPU: [t4, l4, a100, h100], ARCH: [amd64, arm64], PY_VER: [3.10, 3.12, 3.13, 3.14], DRIVER: [old, new]}"
-    Path("gpumatrix.yml").write_text(f"rows: {{axes: {axes}}}\n{rules(20)}")
-    Path("kernel.ptx").write_text(".version 8.0\n.target sm_90\n")
-    compare({line: f"gpumatrix {line}" for line in ("--help", "plan", "check", "ptx kernel.ptx")}, 21)
-    write_junit(Path("junit"), Shape(1, 109_000))
-    Path("none.yml").write_text("rules: []")
-    Path("many.yml").write_text(rules(2000))
-    compare({f"109,000 tests, {name}": f"gpumatrix merge junit --config {name}" for name in ("none.yml", "many.yml")})
+        write_junit(Path("junit"), shape)
+        compare({"1M": MERGE.format("million"), name: MERGE.format("junit")}, 3, ratios=True)
+        each(READINGS, 1)
+        shutil.rmtree("junit")
 
 
 def run() -> None:
@@ -81,7 +80,8 @@ def run() -> None:
     pytest = "python -m pytest -q -p no:randomly"
     once(pytest)
     ours = f"gpumatrix run --allow-no-gpu -- {pytest}"
-    compare({"5,000 empty tests: pytest --junitxml": f"{pytest} --junitxml out.xml", "5,000 empty tests: run": ours})
+    theirs = f"{pytest} --junitxml out.xml"
+    compare({"5,000 empty tests: pytest --junitxml": theirs, "5,000 empty tests: run": ours}, ratios=True)
 
 
 def sweep() -> None:
@@ -98,7 +98,7 @@ def sweep() -> None:
     compare({"100 rows: the work alone": alone, **ours}, 3)
 
 
-GROUPS = {group.__name__: group for group in (small, merge, shapes, run, sweep)}
+GROUPS = {group.__name__: group for group in (small, merge, rules, shapes, run, sweep)}
 for name in sys.argv[1:] or GROUPS:
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
