@@ -68,6 +68,9 @@ pub fn write_whole(
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        if let Ok(replaced) = fs::metadata(&path) {
+            draft.as_file().set_permissions(replaced.permissions())?;
+        }
         let mut out = BufWriter::new(&mut draft);
         contents(&mut out)?;
         out.into_inner()?;
@@ -75,6 +78,11 @@ pub fn write_whole(
         Ok(())
     };
     write().map_err(|error| FileError::new(path, format!("cannot be written: {error}")))
+}
+
+/// A relative path as every platform reads it.
+pub fn slashed(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 /// Writes `value` as indented JSON.

@@ -1,7 +1,6 @@
 //! Earlier matrices, in a folder, a bucket or workflow artifacts.
 //!
-//! Each is an immutable object whose name starts with its time and ends with a hash of its contents,
-//! so writers need no lock and a listing is in order.
+//! Each is an immutable object named `TIME-KIND-HASH-TIER.gmx`, so writers need no lock and a listing is in order.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -17,6 +17,7 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::ending::Ending;
 use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Device, FactSheet, Facts, Value};
+use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::text::one_line;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -71,7 +72,7 @@ impl Machine {
     }
 
     /// Waits until the probe holds no context.
-    pub(crate) async fn release(&mut self) {
+    async fn release(&mut self) {
         if let Some(process) = self.process.take() {
             process.finish().await;
         }
@@ -118,8 +119,24 @@ pub async fn survey(config: &Config, python: Option<&OsStr>) -> Result<FactSheet
     Ok(sheet)
 }
 
+/// What rules see of a row's machine before any session starts. Only facts that are not `declared` are probed.
+pub(crate) async fn for_row(row: &PlannedRow, declared: Option<Facts>, config: &Config) -> Machine {
+    let mut machine = match declared {
+        Some(facts) => {
+            Machine { sheet: FactSheet::new(facts, Vec::new()), trouble: None, process: None }
+        }
+        None => Machine::probe().await,
+    };
+    machine.release().await;
+    let mut facts = configured(config).await;
+    facts.overlay(&machine.sheet.facts);
+    facts.overlay(&row.facts());
+    machine.sheet.facts = facts;
+    machine
+}
+
 /// The `env` facts that the config mentions, and its `custom` facts.
-pub(crate) async fn configured(config: &Config) -> Facts {
+async fn configured(config: &Config) -> Facts {
     let mut facts = variables(&config.mentioned_facts(), |name| std::env::var(name).ok());
     let answers = config.custom.values().map(|words| {
         let mut command = Command::new(crate::process::program(&words[0], config.folder()));

@@ -193,35 +193,23 @@ impl<'a> Job<'a> {
         row: PlannedRow,
         declared: Option<Facts>,
     ) -> Self {
-        let mut job = Self {
+        let source = if declared.is_some() { Source::Declared } else { Source::Probed };
+        let Machine { sheet, trouble, .. } = probe::for_row(&row, declared, config).await;
+        let needs_gpu = !arguments.allow_no_gpu && !row.expects_no_gpu();
+        let obstacle = trouble.filter(|_| needs_gpu).map(|trouble| {
+            let message =
+                format!("no working GPU: {trouble}. To run without one, pass --allow-no-gpu");
+            Problem::new(ProblemKind::NoGpu, message)
+        });
+        Self {
             arguments,
             config,
-            source: Source::Declared,
-            machine: Facts::default(),
-            devices: Vec::new(),
-            obstacle: None,
             row,
-        };
-        if let Some(declared) = declared {
-            job.machine = declared;
-        } else {
-            let mut machine = Machine::probe().await;
-            machine.release().await;
-            let needs_gpu = !arguments.allow_no_gpu && !job.row.expects_no_gpu();
-            job.obstacle = machine.trouble.filter(|_| needs_gpu).map(|trouble| {
-                Problem::new(
-                    ProblemKind::NoGpu,
-                    format!("no working GPU: {trouble}. To run without one, pass --allow-no-gpu"),
-                )
-            });
-            (job.source, job.machine, job.devices) =
-                (Source::Probed, machine.sheet.facts, machine.sheet.devices);
+            source,
+            machine: sheet.facts,
+            devices: sheet.devices,
+            obstacle,
         }
-        let mut configured = probe::configured(config).await;
-        configured.overlay(&job.machine);
-        configured.overlay(&job.row.facts());
-        job.machine = configured;
-        job
     }
 
     /// Whether the machine is not what the row says. What only a session can tell is left for later.

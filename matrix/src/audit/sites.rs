@@ -64,11 +64,7 @@ impl Sources {
             .collect();
         self.0.par_extend(files.into_par_iter().filter_map(|path| {
             let base = crate::test_id::installed_in(&path).unwrap_or(root);
-            let name = path
-                .strip_prefix(base)
-                .unwrap_or(&path)
-                .to_string_lossy()
-                .replace(std::path::MAIN_SEPARATOR, "/");
+            let name = crate::files::slashed(path.strip_prefix(base).unwrap_or(&path));
             let calls = calls_in(&name, &read_opening(&path, MAX_TEXT_BYTES).ok()?);
             Some((name, calls))
         }));

@@ -61,7 +61,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let history = arguments.keeping.history(config).unwrap_or(&usual);
     let (baseline, store) = arguments.keeping.open(Some(history))?;
     let origin = Origin { event: Some("sweep".into()), ..origin::detect(config.folder()) };
-    let (folder, origin) = Folder::open(&arguments.output, origin, arguments.resume)?;
+    let folder = Folder::open(&arguments.output, &origin, arguments.resume)?;
     let options = [
         &arguments.options[..],
         &["--challenge-skips".to_owned()][..usize::from(arguments.challenge_skips)],

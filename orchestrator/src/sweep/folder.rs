@@ -19,12 +19,8 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    /// Takes the folder for a sweep of `origin`, and returns the origin of the sweep that it then holds.
-    pub(crate) fn open(
-        path: &Path,
-        origin: Origin,
-        resumes: bool,
-    ) -> miette::Result<(Self, Origin)> {
+    /// Takes the folder for a sweep of `origin`.
+    pub(crate) fn open(path: &Path, origin: &Origin, resumes: bool) -> miette::Result<Self> {
         let failed = |error| FileError::new(path, error);
         let (state, rows) = (path.join(STATE), path.join("rows"));
         if resumes && !state.exists() {
@@ -42,35 +38,17 @@ impl Folder {
             bail!("another sweep is running in {}", path.display());
         }
         let folder = Self { path: std::path::absolute(path).map_err(failed)?, _lock: lock };
-        let begin = || {
-            // If this sweep dies, nobody must publish the last one's matrix in its place.
-            let _ = fs::remove_file(folder.matrix());
-        };
+        if resumes {
+            check_is_same_code(&state, origin)?;
+        }
+        // If this sweep dies, nobody must publish the last one's matrix in its place.
+        unless_absent(fs::remove_file(folder.matrix()))
+            .map_err(|error| FileError::new(&folder.matrix(), error))?;
         if !resumes {
-            begin();
-            if rows.exists() {
-                fs::remove_dir_all(&rows).map_err(failed)?;
-            }
-            write_whole(&state, |out| write_json(out, &origin))?;
-            return Ok((folder, origin));
+            unless_absent(fs::remove_dir_all(&rows)).map_err(failed)?;
+            write_whole(&state, |out| write_json(out, origin))?;
         }
-        let earlier: Origin = serde_json::from_str(&read_text(&state)?)
-            .map_err(|error| FileError::new(&state, error))?;
-        if earlier.commit != origin.commit {
-            let [then, now] = [earlier.commit, origin.commit]
-                .map(|commit| commit.unwrap_or_else(|| "no commit".into()));
-            bail!(
-                help = "check that commit out, or start afresh without --resume",
-                "that sweep was of {then}, and this is {now}"
-            );
-        } else if earlier.uncommitted != origin.uncommitted {
-            bail!(
-                help = "start afresh without --resume",
-                "the files have changed since that sweep"
-            );
-        }
-        begin();
-        Ok((folder, origin))
+        Ok(folder)
     }
 
     pub(crate) fn matrix(&self) -> PathBuf {
@@ -80,6 +58,27 @@ impl Folder {
     pub(crate) fn row(&self, id: &str) -> RowFolder {
         RowFolder(self.path.join("rows").join(id))
     }
+}
+
+fn check_is_same_code(state: &Path, origin: &Origin) -> miette::Result<()> {
+    let earlier: Origin =
+        serde_json::from_str(&read_text(state)?).map_err(|error| FileError::new(state, error))?;
+    if earlier.commit != origin.commit {
+        let [then, now] =
+            [&earlier, origin].map(|origin| origin.commit.as_deref().unwrap_or("no commit"));
+        bail!(
+            help = "check that commit out, or start afresh without --resume",
+            "that sweep was of {then}, and this is {now}"
+        );
+    } else if earlier.uncommitted != origin.uncommitted {
+        bail!(help = "start afresh without --resume", "the files have changed since that sweep");
+    }
+    Ok(())
+}
+
+fn unless_absent(removal: io::Result<()>) -> io::Result<()> {
+    removal
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 pub(crate) struct RowFolder(PathBuf);
@@ -101,7 +100,7 @@ impl RowFolder {
     pub(super) fn begin(&self) -> io::Result<u32> {
         fs::create_dir_all(self.reports())?;
         let attempt = self.note("attempt").and_then(|text| text.parse().ok()).unwrap_or(0) + 1;
-        fs::write(self.0.join("attempt"), attempt.to_string())?;
+        self.set_note("attempt", &attempt.to_string()).map_err(io::Error::other)?;
         File::create(self.0.join("log")).map(|_| attempt)
     }
 
@@ -136,12 +135,16 @@ impl RowFolder {
         fs::read_to_string(self.0.join(name)).ok()
     }
 
+    fn set_note(&self, name: &str, text: &str) -> Result<(), FileError> {
+        write_whole(&self.0.join(name), |out| out.write_all(text.as_bytes()))
+    }
+
     /// The Slurm job that may still be queued or running: its id, or until that is known `--name=NAME`.
     pub(super) fn slurm_job(&self) -> Option<String> {
         self.note("slurm-job").filter(|job| !job.is_empty())
     }
 
     pub(super) fn set_slurm_job(&self, job: &str) {
-        let _ = fs::write(self.0.join("slurm-job"), job);
+        let _ = self.set_note("slurm-job", job);
     }
 }

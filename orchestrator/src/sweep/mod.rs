@@ -9,7 +9,7 @@ mod route;
 mod source;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -148,7 +148,8 @@ impl Sweep<'_> {
     fn order(&self, row: &PlannedRow, attempt: u32) -> Order {
         let config =
             self.config.path.as_deref().map(gpumatrix_agent::origin::real).unwrap_or_default();
-        let config = slashed(config.strip_prefix(&self.root).unwrap_or(&config));
+        let config =
+            gpumatrix_matrix::files::slashed(config.strip_prefix(&self.root).unwrap_or(&config));
         let mut env = BTreeMap::from([("GPUMATRIX_ROW".to_owned(), row.id.clone())]);
         env.extend(
             self.origin.commit.clone().map(|commit| ("GPUMATRIX_COMMIT".to_owned(), commit)),
@@ -178,9 +179,4 @@ impl Sweep<'_> {
             patience: self.config.sweep.patience,
         }
     }
-}
-
-/// A relative path as every platform reads it.
-fn slashed(path: &Path) -> String {
-    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }

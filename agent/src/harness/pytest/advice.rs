@@ -13,7 +13,7 @@ use super::outcome::observe;
 use super::protocol::{Account, Listing, Whereabouts};
 use crate::console::print_text;
 use crate::origin::{repository_root, variable};
-use crate::probe::{self, Machine};
+use crate::probe;
 
 /// The first line. Answer: for each test, its skip's reason, and its xfail's reason and strictness.
 #[derive(Deserialize)]
@@ -31,15 +31,7 @@ pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     let Opening { place, listing } =
         serde_json::from_str(&lines.next().unwrap_or_default()).into_diagnostic()?;
     let row = config.row(&variable("GPUMATRIX_ROW").unwrap_or_else(|| "local".into()))?;
-    let mut facts = probe::configured(config).await;
-    if let Some(declared) = &row.declared {
-        facts.overlay(declared);
-    } else {
-        let mut machine = Machine::probe().await;
-        machine.release().await;
-        facts.overlay(&machine.sheet.facts);
-    }
-    facts.overlay(&row.facts());
+    let facts = probe::for_row(&row, row.declared.clone(), config).await.sheet.facts;
     let mut all = place.interpreter.survey().await.on(&facts, &config.mentioned_facts());
     all.overlay(&facts);
 

@@ -33,7 +33,7 @@ impl Namer {
             let mut roots = site.into_iter().chain(self.roots.iter().map(PathBuf::as_path));
             let relative = roots
                 .find_map(|root| path.strip_prefix(root).or_else(|_| real.strip_prefix(root)).ok());
-            relative.unwrap_or(path).to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+            gpumatrix_matrix::files::slashed(relative.unwrap_or(path))
         })
     }
 
