@@ -92,7 +92,7 @@ fn config(input: &[u8]) {
 
 fn junit(input: &[u8]) {
     let matrix = merged(&[("a.xml", input)]);
-    outputs::all(&matrix);
+    outputs::sampled(&matrix, input);
     let mut written = Vec::new();
     junit::write(&matrix, &mut written).unwrap();
     let is_green = |matrix: &Matrix| matrix.status() == Status::Passed;
@@ -101,7 +101,7 @@ fn junit(input: &[u8]) {
 
 fn report(input: &[u8]) {
     let matrix = merged(&[("a.jsonl", input)]);
-    outputs::all(&matrix);
+    outputs::sampled(&matrix, input);
     if matrix.status() == Status::Passed {
         let text = String::from_utf8_lossy(input);
         assert!(

@@ -29,6 +29,15 @@ pub(crate) fn stored(matrix: &Matrix) {
     assert_eq!(Matrix::decode(&file[..]).as_ref(), Ok(matrix));
 }
 
+/// Showing takes far longer than reading, so where every input gives a matrix, only some are shown.
+pub(crate) fn sampled(matrix: &Matrix, input: &[u8]) {
+    if input.iter().fold(0, |parity, byte| parity ^ byte) % 16 == 0 {
+        all(matrix);
+    } else {
+        stored(matrix);
+    }
+}
+
 pub(crate) fn all(matrix: &Matrix) {
     stored(matrix);
     let changes = matrix.changes.clone().unwrap_or_else(|| Changes::between(&SAMPLE, matrix));

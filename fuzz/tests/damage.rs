@@ -1,4 +1,4 @@
-//! The fuzzers' checks on seeded damage, and on each input with which a fuzzer has found a fault.
+//! The fuzzers' checks on seeded damage.
 
 use gpumatrix_fuzz::READERS;
 use proptest::prelude::*;

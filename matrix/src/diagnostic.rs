@@ -5,6 +5,9 @@ use std::ops::Range;
 use miette::{Diagnostic, NamedSource, SourceSpan};
 
 use crate::files::FileError;
+use crate::text::bounded;
+
+const LONGEST_QUOTED_LINE: usize = 1000;
 
 /// What is wrong with part of a text, before it is known which file that text is in.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -28,9 +31,16 @@ impl Mistake {
     pub fn within(self, name: &str, text: &str) -> InputError {
         let start = text.floor_char_boundary(self.span.start);
         let end = text.ceil_char_boundary(self.span.end).max(start);
+        let line = line_of(text, start);
+        // miette quotes whole lines, and panics on a mark past column 65,535, as in minified JSON.
+        let mut quoted = text.split('\n').take(line_of(text, end) + 1).skip(line.saturating_sub(2));
+        let is_quotable = quoted.all(|line| line.len() <= LONGEST_QUOTED_LINE);
+        let column = text[..start].chars().rev().take_while(|&c| c != '\n').count() + 1;
+        let place =
+            if is_quotable { format!("{name}:{line}") } else { format!("{name}:{line}:{column}") };
         InputError::Located(Box::new(Located {
-            message: format!("{name}:{}: {}", line_of(text, start), self.message),
-            text: NamedSource::new(name, text.to_owned()),
+            message: format!("{place}: {}", bounded(&self.message, LONGEST_QUOTED_LINE)),
+            text: is_quotable.then(|| NamedSource::new(name, text.to_owned())),
             span: (start..end).into(),
             help: self.help,
         }))
@@ -57,7 +67,7 @@ pub enum InputError {
 pub struct Located {
     message: String,
     #[source_code]
-    text: NamedSource<String>,
+    text: Option<NamedSource<String>>,
     #[label]
     span: SourceSpan,
     #[help]

@@ -94,3 +94,32 @@ pub fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Res
 pub fn inert_json(json: &str) -> String {
     json.replace("##[", r"#\u0023[")
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_replaced_whole_or_not_at_all_and_keeps_its_mode() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kept");
+        fs::write(&path, "old").unwrap();
+        fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+        let state = || {
+            (
+                fs::read_to_string(&path).unwrap(),
+                path.metadata().unwrap().permissions().mode() & 0o777,
+                folder.path().read_dir().unwrap().count(),
+            )
+        };
+
+        let failing =
+            |out: &mut dyn Write| out.write_all(&[0; 10_000]).and(Err(io::Error::other("full")));
+        assert!(write_whole(&path, failing).unwrap_err().cause.contains("full"));
+        assert_eq!(state(), ("old".into(), 0o600, 1));
+        write_whole(&path, |out| out.write_all(b"new")).unwrap();
+        assert_eq!(state(), ("new".into(), 0o600, 1));
+    }
+}

@@ -1,11 +1,14 @@
 //! What can be seen to be wrong with a config without any hardware.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::condition::Condition;
 use crate::config::Config;
 use crate::plan::PlannedRow;
 use crate::rule::{Effect, Rule, RuleSet};
+
+/// Each pair of rules takes a search for a machine that meets both.
+const MOST_PAIRS: usize = 20_000;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lint {
@@ -20,34 +23,9 @@ fn error(message: String) -> Lint {
 
 pub fn check(config: &Config) -> Vec<Lint> {
     let mut lints: Vec<_> = config.rules.iter().filter_map(impossible).collect();
-    let rules = RuleSet::new(config.rules.clone());
-    let mut pairs = BTreeSet::new();
-    for (narrow, rule) in config.rules.iter().enumerate() {
-        // A pattern that matches another one's text matches all that the other does.
-        let patterns = rule
-            .selector
-            .tests
-            .iter()
-            .map(String::as_str)
-            .chain(rule.selector.tests.is_empty().then_some("*"));
-        let mut covering = patterns.map(|pattern| rules.naming(pattern));
-        let all = covering.next().map(|first| {
-            covering.fold(first, |all, next| {
-                all.into_iter().filter(|rule| next.contains(rule)).collect()
-            })
-        });
-        for wide in
-            all.into_iter().flatten().map(|wide| wide as usize).filter(|&wide| wide != narrow)
-        {
-            let lint = overlap(&config.rules[wide], rule);
-            lints.extend(
-                lint.filter(|lint| {
-                    pairs.insert((wide.min(narrow), wide.max(narrow), lint.is_error))
-                }),
-            );
-        }
-    }
-    for (index, row) in config.rows.iter().enumerate() {
+    lints.extend(overlaps(&config.rules));
+    let mut alike = HashMap::<_, Vec<&PlannedRow>>::new();
+    for row in &config.rows {
         let expected =
             Condition::All(row.expect.iter().map(|expect| expect.condition.clone()).collect());
         if expected.is_satisfiable() == Some(false) {
@@ -56,14 +34,56 @@ pub fn check(config: &Config) -> Vec<Lint> {
                 row.id
             )));
         }
-        if let Some(twin) = config.rows[..index].iter().find(|earlier| are_twins(earlier, row)) {
+        let earlier = alike.entry((&row.keys, &row.runs_on)).or_default();
+        if let Some(twin) = earlier.iter().find(|earlier| are_twins(earlier, row)) {
             lints.push(error(format!(
                 "row {}: duplicate of row {}: only their ids differ",
                 row.id, twin.id
             )));
         }
+        earlier.push(row);
     }
     lints
+}
+
+fn overlaps(rules: &[Rule]) -> Vec<Lint> {
+    let set = RuleSet::new(rules.to_vec());
+    let mut pairs = (0..rules.len())
+        .flat_map(|narrow| wider(&set, narrow).into_iter().map(move |wide| (wide, narrow)));
+    let (mut lints, mut seen) = (Vec::new(), BTreeSet::new());
+    for (wide, narrow) in pairs.by_ref().take(MOST_PAIRS) {
+        let is_new = |lint: &Lint| seen.insert((wide.min(narrow), wide.max(narrow), lint.is_error));
+        lints.extend(overlap(&rules[wide], &rules[narrow]).filter(is_new));
+    }
+    if let Some((_, narrow)) = pairs.next() {
+        let message = format!(
+            "{}: so many rules name the same tests that from here on they are not compared",
+            rules[narrow].source
+        );
+        lints.push(Lint { is_error: false, message });
+    }
+    lints
+}
+
+/// The other rules that select every test that the rule number `narrow` does.
+fn wider(set: &RuleSet, narrow: usize) -> Vec<usize> {
+    let own = &set.rules()[narrow].selector;
+    // A pattern that matches another one's text matches all that the other does.
+    let patterns = own.tests.iter().map(String::as_str).chain(own.tests.is_empty().then_some("*"));
+    let naming_all = patterns.map(|pattern| set.naming(pattern)).reduce(|mut all, next| {
+        all.retain(|rule| next.contains(rule));
+        all
+    });
+    let takes_in = |wide: &[String], narrow: &[String]| {
+        wide.is_empty() || !narrow.is_empty() && narrow.iter().all(|name| wide.contains(name))
+    };
+    let others =
+        naming_all.into_iter().flatten().map(|wide| wide as usize).filter(|&wide| wide != narrow);
+    let wider = others.filter(|&wide| {
+        let wide = &set.rules()[wide].selector;
+        takes_in(&wide.suites, &own.suites) && takes_in(&wide.markers, &own.markers)
+    });
+    wider.collect()
 }
 
 fn are_twins(a: &PlannedRow, b: &PlannedRow) -> bool {
@@ -89,16 +109,8 @@ fn impossible(rule: &Rule) -> Option<Lint> {
     Some(error(format!("{}: impossible condition: {what}", rule.source)))
 }
 
-/// `wide` names every test that `narrow` names.
+/// `wide` selects every test that `narrow` does.
 fn overlap(wide: &Rule, narrow: &Rule) -> Option<Lint> {
-    let takes_in = |wide: &[String], narrow: &[String]| {
-        wide.is_empty() || !narrow.is_empty() && narrow.iter().all(|name| wide.contains(name))
-    };
-    if !takes_in(&wide.selector.suites, &narrow.selector.suites)
-        || !takes_in(&wide.selector.markers, &narrow.selector.markers)
-    {
-        return None;
-    }
     let both = Condition::All(vec![wide.when.clone(), narrow.when.clone()]);
     let (is_error, what) = match (&wide.effect, &narrow.effect) {
         (Effect::Skip, Effect::Skip | Effect::Xfail { .. })

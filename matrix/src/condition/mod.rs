@@ -1,6 +1,7 @@
 //! The condition language: `os == "windows" and driver.cuda >= 13.0`, over three-valued logic.
 
 mod eval;
+mod expression;
 mod infer;
 mod lex;
 mod parse;
@@ -11,6 +12,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use expression::Expression;
 pub use infer::separating;
 pub use parse::Vocabulary;
 pub(crate) use parse::parse_fact_name;
@@ -54,12 +56,6 @@ pub enum Literal {
     Number(String),
     Text(String),
 }
-
-/// A regular expression that can be compared and stored.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(into = "String", try_from = "String")]
-#[schemars(with = "String")]
-pub struct Expression(regex::Regex);
 
 impl Condition {
     /// Parses `text`, checking every name and type.
@@ -159,7 +155,7 @@ impl fmt::Display for Check {
                 write!(f, " in [{}]", literals.join(", "))
             }
             Self::Matches(expression) => {
-                write!(f, " matches {}", Literal::Text(expression.0.as_str().to_owned()))
+                write!(f, " matches {}", Literal::Text(expression.clone().into()))
             }
         }
     }
@@ -206,36 +202,6 @@ impl TryFrom<String> for Condition {
     type Error = Mistake;
 
     fn try_from(text: String) -> Result<Self, Mistake> {
-        Self::parse(&text, &Vocabulary { has_any_fact: true, ..Vocabulary::default() })
-    }
-}
-
-impl Expression {
-    pub fn is_match(&self, text: &str) -> bool {
-        self.0.is_match(text)
-    }
-}
-
-impl PartialEq for Expression {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl From<Expression> for String {
-    fn from(expression: Expression) -> Self {
-        expression.0.as_str().to_owned()
-    }
-}
-
-impl TryFrom<String> for Expression {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        regex::Regex::new(&text).map(Self).map_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("not a regular expression: {cause}")
-        })
+        Self::parse(&text, &Vocabulary { is_stored: true, ..Vocabulary::default() })
     }
 }

@@ -16,8 +16,8 @@ const MAX_DEPTH: usize = 64;
 pub struct Vocabulary {
     pub row_keys: Option<Vec<String>>,
     pub custom: Option<Vec<String>>,
-    /// For stored conditions, which a release that knows more facts may have written.
-    pub has_any_fact: bool,
+    /// A stored condition may name any fact, since a release that knows more may have written it.
+    pub is_stored: bool,
 }
 
 pub(super) fn condition(text: &str, vocabulary: &Vocabulary) -> Result<Condition, Mistake> {
@@ -148,9 +148,9 @@ impl<'a> Parser<'a> {
                 return Err(misuse(span, "`matches` needs text"));
             }
             let (pattern, span) = self.quoted("a regular expression in quotes")?;
-            Check::Matches(
-                Expression::try_from(pattern).map_err(|cause| Mistake::new(span, cause))?,
-            )
+            let is_stored = self.vocabulary.is_stored;
+            let expression = if is_stored { pattern.try_into() } else { Expression::new(&pattern) };
+            Check::Matches(expression.map_err(|cause| Mistake::new(span, cause))?)
         } else if matches!(kind, FactType::Bool | FactType::Package | FactType::Loose) {
             Check::IsSet
         } else {
@@ -189,7 +189,7 @@ impl<'a> Parser<'a> {
             }
         }
         let Some(spec) = catalog::lookup(&name) else {
-            if self.vocabulary.has_any_fact {
+            if self.vocabulary.is_stored {
                 return Ok((name, FactType::Loose));
             }
             let stems = CATALOG.iter().filter_map(|spec| spec.name.split('(').next());

@@ -10,8 +10,8 @@ use crate::facts::catalog::{self, FactType};
 use crate::facts::{Facts, Value};
 use crate::version;
 
-/// After this many steps, the answer is "cannot tell".
-const MOST_STEPS: usize = 20_000;
+/// After this many terms have been evaluated, the answer is "cannot tell".
+const MOST_WORK: usize = 1_000_000;
 
 /// What holds of every real machine.
 static LAWS: LazyLock<Vec<Condition>> = LazyLock::new(|| {
@@ -43,7 +43,8 @@ impl Condition {
                 terms.iter().filter(|(name, _)| *name == fact).map(|&(_, check)| check).collect();
             Some((fact, candidates(fact, &checks)?))
         });
-        search(&whole, &choices.collect::<Vec<_>>(), &mut Facts::default(), &mut 0)
+        let mut steps = MOST_WORK / terms.len().max(50);
+        search(&whole, &choices.collect::<Vec<_>>(), &mut Facts::default(), &mut steps)
     }
 
     /// Whether `other` is certain to hold wherever this does.
@@ -60,12 +61,9 @@ fn search(
     facts: &mut Facts,
     steps: &mut usize,
 ) -> Option<bool> {
-    *steps += 1;
-    let (None, [(fact, values), rest @ ..], ..MOST_STEPS) =
-        (condition.evaluate(facts), choices, *steps)
-    else {
-        return condition.evaluate(facts);
-    };
+    *steps = steps.checked_sub(1)?;
+    let answer = condition.evaluate(facts);
+    let (None, [(fact, values), rest @ ..]) = (answer, choices) else { return answer };
     let mut result = Some(false);
     for value in values {
         facts.set(fact, value.clone());

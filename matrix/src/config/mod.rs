@@ -2,6 +2,7 @@
 
 mod launch;
 mod listing;
+mod row;
 mod rows;
 mod rules;
 mod suites;
@@ -138,7 +139,7 @@ impl Config {
             // The config says more about these rows, such as which keys form their ids.
             return Ok(self.rows.clone());
         }
-        rows::read_matrix_file(matrix_file, self, &rows::Settings::default())
+        rows::read_matrix_file(matrix_file, self, &row::Settings::default())
     }
 
     /// The row that `--row` names: an id, or the JSON of an Actions matrix entry.
@@ -187,7 +188,7 @@ impl Config {
         Vocabulary {
             row_keys: row_keys(&self.rows),
             custom: Some(self.custom.keys().cloned().collect()),
-            has_any_fact: false,
+            is_stored: false,
         }
     }
 

@@ -5,20 +5,16 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::launch::LaunchKeys;
-use super::values::{Name, RawCondition};
+use super::row::{self, Settings, flatten};
+use super::values::RawCondition;
 use super::{Config, Reader, check_name};
-use crate::condition::{Condition, Vocabulary};
+use crate::condition::Vocabulary;
 use crate::diagnostic::{InputError, Mistake};
-use crate::facts::FactSheet;
 use crate::files::MAX_TEXT_BYTES;
-use crate::plan::{Keys, PlannedRow, Requirement, conventions};
-use crate::text::closest;
-use crate::yaml::{Document, Mapping, Node, Placed, Shape, Typed, mapping};
+use crate::plan::{Keys, PlannedRow, conventions};
+use crate::yaml::{Document, Node, Placed, Shape, Typed, mapping};
 
 const MAX_ROWS: usize = 10_000;
-/// The groups of a matrix file that name a platform. Any other group is a tier.
-const PLATFORMS: [&str; 2] = ["linux", "windows"];
 
 pub(super) enum RowsSection {
     File(String),
@@ -63,28 +59,6 @@ mapping! {
     }
 }
 
-mapping! {
-    /// Any other key of a row is one of its own, for `row.KEY`.
-    struct RowKeys {
-        /// Names the row in reports, artifacts and history. The default is made from its own keys.
-        id: Name,
-        /// The runner's labels.
-        runs_on: Vec<String>,
-        /// The tiers that it is in. The default is every tier.
-        tiers: Vec<String>,
-        /// The suites that it must report. The default is all.
-        suites: Vec<Placed<String>>,
-        /// A condition that the runner must meet.
-        expect: RawCondition,
-        /// Whether the row votes. It does by default.
-        required: bool,
-        /// A file of declared facts, used in place of a probe.
-        facts: String,
-        /// Whether a report from outside CI can fill the row.
-        outside_ci: bool,
-    }
-}
-
 /// Rows, which are read once the rest of the section is known.
 pub(super) struct RowList(Node);
 
@@ -94,20 +68,8 @@ impl Typed for RowList {
     }
 
     fn schema() -> Value {
-        let mut properties = RowKeys::properties();
-        properties.extend(LaunchKeys::properties());
-        json!({"type": ["array", "null"], "items": {"type": "object", "properties": properties}})
+        json!({"type": ["array", "null"], "items": row::schema()})
     }
-}
-
-/// What the section says about all of its rows.
-#[derive(Default)]
-pub(super) struct Settings {
-    id_keys: Vec<String>,
-    runs_on: Vec<String>,
-    expect: Option<Condition>,
-    optional: Option<Condition>,
-    trusts_keys: bool,
 }
 
 pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
@@ -123,7 +85,7 @@ pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<Planne
             let settings = section.settings(reader).map_err(locate)?;
             if let Some(file) = &section.file {
                 let listed = from_file(file, &settings)?.into_iter();
-                rows.rows.extend(listed.map(|row| (row.id.to_ascii_lowercase(), row)));
+                rows.by_id.extend(listed.map(|row| (row.id.to_ascii_lowercase(), row)));
             }
             if let Some(axes) = &section.axes {
                 rows.add_product(axes, &settings)?;
@@ -137,7 +99,7 @@ pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<Planne
             section.check_key_names(&rows).map_err(locate)?;
         }
     }
-    Ok(rows.rows.into_values().collect())
+    Ok(rows.by_id.into_values().collect())
 }
 
 impl RowSettings {
@@ -148,12 +110,19 @@ impl RowSettings {
             expect: reader.condition(self.expect.as_ref())?,
             optional: reader.condition(self.optional.as_ref())?,
             trusts_keys: self.check_keys == Some(false),
+            bytes: self
+                .runs_on
+                .iter()
+                .flatten()
+                .map(String::len)
+                .chain(self.expect.iter().map(|RawCondition(node)| node.bytes()))
+                .sum(),
         })
     }
 
     /// The settings were read before the rows' keys were known, so their use of keys is checked last.
-    fn check_key_names(&self, Rows { reader, rows, .. }: &Rows) -> Result<(), Mistake> {
-        let row_keys = super::row_keys(rows.values());
+    fn check_key_names(&self, Rows { reader, by_id, .. }: &Rows) -> Result<(), Mistake> {
+        let row_keys = super::row_keys(by_id.values());
         let vocabulary = Vocabulary { row_keys: row_keys.clone(), ..reader.vocabulary.clone() };
         self.settings(&Reader { vocabulary, ..**reader })?;
         let keys = row_keys.unwrap_or_default();
@@ -179,12 +148,12 @@ pub(super) fn read_matrix_file(
     let reader = Reader::new(&document, config);
     let mut rows = Rows::new(&reader);
     rows.add_groups(&tree, settings, &[])?;
-    if rows.rows.is_empty() && !matches!(tree.shape, Shape::List(_)) {
+    if rows.by_id.is_empty() && !matches!(tree.shape, Shape::List(_)) {
         let help = "expected a list of rows, alone or under platforms and tiers such as `linux: {nightly: [...]}`";
         return Err(document.locate(tree.mistake("this file holds no rows").help(help)));
     }
     Ok(rows
-        .rows
+        .by_id
         .into_values()
         .map(|row| PlannedRow { listed_in: Some(path.to_owned()), ..row })
         .collect())
@@ -200,11 +169,8 @@ pub(super) fn named_by(argument: &Document, config: &Config) -> Result<PlannedRo
         return Ok(known(id).unwrap_or_else(|| PlannedRow::new(id.clone(), Keys::new())));
     }
     let reader = Reader::new(argument, config);
-    let given = Rows::new(&reader).row(
-        argument.tree()?.entries().map_err(locate)?,
-        &Settings::default(),
-        &[],
-    )?;
+    let given =
+        reader.row(argument.tree()?.entries().map_err(locate)?, &Settings::default(), &[])?;
     // An entry of the project's own matrix does not know the platform under which it was listed.
     let same_keys = |row: &&PlannedRow| {
         let keys = row
@@ -218,13 +184,14 @@ pub(super) fn named_by(argument: &Document, config: &Config) -> Result<PlannedRo
 
 struct Rows<'a> {
     reader: &'a Reader<'a>,
-    /// By id, in lower case.
-    rows: IndexMap<String, PlannedRow>,
+    /// In lower case.
+    by_id: IndexMap<String, PlannedRow>,
+    bytes: usize,
 }
 
 impl<'a> Rows<'a> {
     fn new(reader: &'a Reader<'a>) -> Self {
-        Self { reader, rows: IndexMap::new() }
+        Self { reader, by_id: IndexMap::new(), bytes: 0 }
     }
 
     fn locate(&self, mistake: Mistake) -> InputError {
@@ -262,28 +229,24 @@ impl<'a> Rows<'a> {
         groups: &[&str],
     ) -> Result<(), InputError> {
         list.items().iter().try_for_each(|item| {
-            let row = self.row(
+            self.add(
                 item.entries().map_err(|mistake| self.locate(mistake))?,
                 settings,
                 groups,
-            )?;
-            self.add(row, item).map_err(|mistake| self.locate(mistake))
+                item,
+            )
         })
     }
 
     fn add_product(&mut self, axes: &Node, settings: &Settings) -> Result<(), InputError> {
         let entries = axes.entries().map_err(|mistake| self.locate(mistake))?;
-        let (mut count, mut bytes_of_a_row) = (1, 0);
+        let mut count = 1;
         for (key, values) in entries {
             count *= values.items().len();
-            bytes_of_a_row += key.bytes() + values.bytes() / values.items().len().max(1);
             let refusal = match count {
                 0 => "this axis has no values".to_owned(),
-                _ if count > MAX_ROWS => format!("the axes make more than {MAX_ROWS} rows"),
-                _ if (count * bytes_of_a_row) as u64 > MAX_TEXT_BYTES => {
-                    format!("the axes make more than {} MiB of rows", MAX_TEXT_BYTES >> 20)
-                }
-                _ => continue,
+                1..=MAX_ROWS => continue,
+                _ => format!("the axes make more than {MAX_ROWS} rows"),
             };
             return Err(self.locate(key.mistake(refusal)));
         }
@@ -295,31 +258,47 @@ impl<'a> Rows<'a> {
                 stride /= values.len();
                 (key.clone(), values[number / stride % values.len()].clone())
             });
-            let row = self.row(&chosen.collect::<Vec<_>>(), settings, &[])?;
-            self.add(row, axes).map_err(|mistake| self.locate(mistake))
+            self.add(&chosen.collect::<Vec<_>>(), settings, &[], axes)
         })
     }
 
     fn exclude(&mut self, node: &Node) -> Result<(), Mistake> {
         let mut excluded = Keys::new();
         flatten("", node, &mut excluded)?;
-        let before = self.rows.len();
-        self.rows
+        let before = self.by_id.len();
+        self.by_id
             .retain(|_, row| !excluded.iter().all(|(key, value)| row.keys.get(key) == Some(value)));
-        if excluded.is_empty() || self.rows.len() == before {
+        if excluded.is_empty() || self.by_id.len() == before {
             return Err(node.mistake("this `exclude` matches no row"));
         }
         Ok(())
     }
 
-    /// A row that several tiers list is one row.
-    fn add(&mut self, row: PlannedRow, place: &Node) -> Result<(), Mistake> {
-        if self.rows.len() >= MAX_ROWS {
-            return Err(place.mistake(format!("more than {MAX_ROWS} rows")));
+    fn add(
+        &mut self,
+        entries: &[(Node, Node)],
+        settings: &Settings,
+        groups: &[&str],
+        place: &Node,
+    ) -> Result<(), InputError> {
+        self.bytes += settings.bytes
+            + entries.iter().map(|(key, value)| key.bytes() + value.bytes()).sum::<usize>();
+        if self.by_id.len() >= MAX_ROWS || self.bytes as u64 > MAX_TEXT_BYTES {
+            let refusal = format!(
+                "more than {MAX_ROWS} rows, or {} MiB in all of them",
+                MAX_TEXT_BYTES >> 20
+            );
+            return Err(self.locate(place.mistake(refusal)));
         }
+        self.insert(self.reader.row(entries, settings, groups)?, place)
+            .map_err(|mistake| self.locate(mistake))
+    }
+
+    /// A row that several tiers list is one row.
+    fn insert(&mut self, row: PlannedRow, place: &Node) -> Result<(), Mistake> {
         let name = row.id.to_ascii_lowercase();
-        let Some(twin) = self.rows.get_mut(&name) else {
-            self.rows.insert(name, row);
+        let Some(twin) = self.by_id.get_mut(&name) else {
+            self.by_id.insert(name, row);
             return Ok(());
         };
         let shares_a_tier =
@@ -332,103 +311,4 @@ impl<'a> Rows<'a> {
         twin.tiers.extend(row.tiers);
         Ok(())
     }
-
-    fn row(
-        &self,
-        entries: &[(Node, Node)],
-        settings: &Settings,
-        groups: &[&str],
-    ) -> Result<PlannedRow, InputError> {
-        let (mut row, facts_file) =
-            self.fields(entries, settings, groups).map_err(|mistake| self.locate(mistake))?;
-        if let Some(file) = facts_file {
-            let path = self.reader.config.folder().join(file);
-            (row.declared, row.declared_in) = (Some(FactSheet::read(&path)?.facts), Some(path));
-        }
-        if !settings.trusts_keys {
-            row.expect.extend(conventions::requirements(&row.keys));
-        }
-        row.expect.extend(settings.expect.clone().map(Requirement::from));
-        if settings.optional.as_ref().is_some_and(|optional| optional.holds(&row.facts())) {
-            row.required = false;
-        }
-        Ok(row)
-    }
-
-    /// The row as its keys have it, and the file of its declared facts.
-    fn fields(
-        &self,
-        entries: &[(Node, Node)],
-        settings: &Settings,
-        groups: &[&str],
-    ) -> Result<(PlannedRow, Option<String>), Mistake> {
-        let mut row = PlannedRow::new(String::new(), Keys::new());
-        for &group in groups {
-            if PLATFORMS.contains(&group) {
-                row.keys.insert(conventions::PLATFORM.into(), group.into());
-            } else {
-                row.tiers.push(group.into());
-            }
-        }
-        let (mut known, mut launch, is_ours) =
-            (RowKeys::default(), LaunchKeys::default(), self.is_our_config());
-        for (key, value) in entries {
-            let name = key.text()?;
-            if !(known.set(name, value)? || is_ours && launch.set(name, value)?) {
-                if is_ours {
-                    refuse_typo(key, name)?;
-                }
-                flatten(name, value, &mut row.keys)?;
-            }
-        }
-        row.id =
-            known.id.map_or_else(|| conventions::id(&row.keys, &settings.id_keys), |Name(id)| id);
-        row.runs_on = known.runs_on.filter(|labels| !labels.is_empty()).unwrap_or_else(|| {
-            settings.runs_on.iter().map(|label| conventions::fill(label, &row.keys)).collect()
-        });
-        row.tiers = known.tiers.unwrap_or(row.tiers);
-        row.suites = self.reader.suite_names(&known.suites.unwrap_or_default())?;
-        row.expect.extend(self.reader.condition(known.expect.as_ref())?.map(Requirement::from));
-        row.required = known.required.unwrap_or(true);
-        row.outside_ci = known.outside_ci == Some(true) || launch.launch.is_some();
-        row.launch = launch.into();
-        Ok((row, known.facts))
-    }
-
-    fn is_our_config(&self) -> bool {
-        self.reader
-            .config
-            .path
-            .as_ref()
-            .is_some_and(|path| path.display().to_string() == self.reader.document.name)
-    }
-}
-
-/// In our own config, a key that is nearly one of ours is a typo, unless its capitals mark it as the row's own.
-fn refuse_typo(key: &Node, name: &str) -> Result<(), Mistake> {
-    let is_near =
-        |meant: &&str| strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4;
-    let ours = RowKeys::KEYS.iter().chain(LaunchKeys::KEYS).copied();
-    match name.contains(char::is_lowercase).then(|| closest(name, ours)).flatten().filter(is_near) {
-        Some(meant) => Err(key
-            .mistake(format!("unknown key `{name}`"))
-            .help(format!("did you mean `{meant}`?"))),
-        None => Ok(()),
-    }
-}
-
-/// Nested keys are joined with dots: `ENV: {MODE: x}` is `ENV.MODE`.
-fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), Mistake> {
-    match &value.shape {
-        Shape::Null => {}
-        Shape::Scalar(_) | Shape::List(_) => {
-            drop(keys.insert(name.to_owned(), value.read::<Vec<String>>()?.join(",")));
-        }
-        Shape::Map(entries) => {
-            for (key, inner) in entries {
-                flatten(format!("{name}.{}", key.text()?).trim_start_matches('.'), inner, keys)?;
-            }
-        }
-    }
-    Ok(())
 }

@@ -59,7 +59,7 @@ impl Typed for Duration {
 impl Typed for Expression {
     fn read(node: &Node) -> Result<Self, Mistake> {
         let text = node.text()?.trim_end_matches('\n');
-        Self::try_from(text.to_owned()).map_err(|cause| node.mistake(cause))
+        Self::new(text).map_err(|cause| node.mistake(cause))
     }
 
     fn schema() -> Value {

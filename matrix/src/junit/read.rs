@@ -81,7 +81,7 @@ pub(crate) fn read(
             }
             Ok(event) => state.handle(event),
             Err(quick_xml::Error::Syntax(_)) if !state.open.is_empty() => Err(Unusable::CutOff),
-            Err(error) => Err(ill_formed(error)),
+            Err(error) => Err(unparsed(&error)),
         };
         match handled {
             Ok(()) => {}
@@ -102,7 +102,12 @@ pub(crate) fn read(
 }
 
 fn ill_formed(cause: impl std::fmt::Display) -> Unusable {
-    Unusable::IllFormed(cause.to_string(), 0)
+    Unusable::IllFormed(crate::text::one_line(&cause.to_string(), 200), 0)
+}
+
+/// The parser's own message is only "ill-formed XML".
+fn unparsed(error: &quick_xml::Error) -> Unusable {
+    ill_formed(std::error::Error::source(error).unwrap_or(error))
 }
 
 enum Element {
@@ -325,6 +330,8 @@ fn unescaped(attribute: Attribute<'_>) -> Result<Cow<'_, str>, Unusable> {
     match memchr::memchr2(b'&', b'<', attribute.value.as_bytes()) {
         None => Ok(attribute.value),
         Some(_) if attribute.value.contains('<') => Err(ill_formed("an attribute holds a raw `<`")),
-        Some(_) => attribute.normalized_value(XmlVersion::Implicit1_0).map_err(ill_formed),
+        Some(_) => {
+            attribute.normalized_value(XmlVersion::Implicit1_0).map_err(|error| unparsed(&error))
+        }
     }
 }

@@ -131,6 +131,8 @@ impl Bench<'_> {
         let mut columns = BTreeMap::<&str, Column>::new();
         let mut results = Results::default();
         let mut is_reported = vec![false; self.tests.ids.len()];
+        // Only the last sum of a test's repeats is kept among the results.
+        let mut repeats = HashMap::<(&str, usize), TestResult>::default();
         for job in &member.jobs {
             let column = columns.entry(&job.header.suite).or_insert_with(|| Column {
                 row: 0,
@@ -152,8 +154,16 @@ impl Bench<'_> {
                     is_reported[test] |= job.input.is_report;
                     let is_same_run = job.kinship == Kinship::Copy
                         || job.kinship == Kinship::Beside && !self.tests.is_guess[name];
-                    if !(is_same_run && is_reported[test]) {
-                        column.cells[test] = combined(column.cells[test], cell, results);
+                    let first = &mut column.cells[test];
+                    match first.result {
+                        _ if is_same_run && is_reported[test] => {}
+                        0 => *first = cell,
+                        _ => {
+                            let result = |cell: Cell| &results[cell.result as usize - 1];
+                            let sum = repeats.entry((&job.header.suite, test));
+                            add_repeat(sum.or_insert_with(|| result(*first).clone()), result(cell));
+                            first.ms = first.ms.max(cell.ms);
+                        }
                     }
                 });
             }
@@ -164,6 +174,11 @@ impl Bench<'_> {
                     .collect::<IndexSet<_>>()
                     .into_iter()
                     .collect();
+            }
+        }
+        for ((suite, test), sum) in repeats {
+            if let Some(column) = columns.get_mut(suite) {
+                column.cells[test].result = results.insert_full(sum).0 as u32 + 1;
             }
         }
         for job in &member.challenges {
@@ -193,7 +208,7 @@ impl Bench<'_> {
         job: &Job,
         session: &Session,
         results: &mut Results,
-        mut place: impl FnMut(usize, Cell, &mut Results),
+        mut place: impl FnMut(usize, Cell, &Results),
     ) {
         let facts = job.facts(session);
         let has_all = !self.own_rules_only || job.header.rules == self.rules.rules();
@@ -252,8 +267,9 @@ fn result_of(chain: &[Attempt], job: &Job, expectation: &Expectation) -> TestRes
         judgement,
         tries: chain.len() as u32,
         failed_tries,
-        attempts: distinct(attempts),
+        attempts: Vec::with_capacity(1),
     };
+    add_distinct(&mut result.attempts, attempts);
     // The failure to show is one that no rule excuses.
     for attempt in &mut result.attempts {
         attempt.failures.sort_by_key(|failure| expectation.excuse(failure).is_some());
@@ -261,34 +277,27 @@ fn result_of(chain: &[Attempt], job: &Job, expectation: &Expectation) -> TestRes
     result
 }
 
-fn distinct<'a>(attempts: impl IntoIterator<Item = &'a Observation>) -> Vec<Observation> {
+fn add_distinct<'a>(
+    kept: &mut Vec<Observation>,
+    attempts: impl IntoIterator<Item = &'a Observation>,
+) {
     /// A test that is repeated a thousand times and fails differently each time says no more.
     const MAX_ATTEMPTS: usize = 20;
-    let mut distinct = Vec::with_capacity(1);
     for attempt in attempts {
-        if distinct.len() < MAX_ATTEMPTS && !distinct.contains(attempt) {
-            distinct.push(attempt.clone());
+        if kept.len() < MAX_ATTEMPTS && !kept.contains(attempt) {
+            kept.push(attempt.clone());
         }
     }
-    distinct
 }
 
 /// Across sessions, repeats and reports of equal attempt, the worst verdict wins.
-fn combined(old: Cell, new: Cell, results: &mut Results) -> Cell {
-    let ms = old.ms.max(new.ms);
-    if old.result == 0 {
-        return Cell { ms, ..new };
-    }
-    let [first, second] = [old, new].map(|cell| &results[cell.result as usize - 1]);
-    let (worse, better) =
-        if second.judgement > first.judgement { (second, first) } else { (first, second) };
+fn add_repeat(sum: &mut TestResult, repeat: &TestResult) {
+    let (tries, failed_tries) = (sum.tries + repeat.tries, sum.failed_tries + repeat.failed_tries);
+    let replaced =
+        (repeat.judgement > sum.judgement).then(|| std::mem::replace(sum, repeat.clone()));
     // Another session's pass must not be taken for the story of a test that never finished.
-    let lesser = better.attempts.iter().filter(|_| !worse.attempts.is_empty());
-    let result = TestResult {
-        judgement: worse.judgement,
-        tries: first.tries + second.tries,
-        failed_tries: first.failed_tries + second.failed_tries,
-        attempts: distinct(worse.attempts.iter().chain(lesser)),
-    };
-    Cell { result: results.insert_full(result).0 as u32 + 1, ms }
+    if !sum.attempts.is_empty() {
+        add_distinct(&mut sum.attempts, &replaced.as_ref().unwrap_or(repeat).attempts);
+    }
+    (sum.tries, sum.failed_tries) = (tries, failed_tries);
 }

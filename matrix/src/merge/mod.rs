@@ -20,6 +20,10 @@ use crate::matrix::Matrix;
 use crate::plan::Plan;
 use crate::redact::Redactor;
 use crate::rule::{Rule, RuleSet};
+use crate::text::with_commas;
+
+/// Each takes 8 bytes, whether or not the row has the test.
+const MAX_CELLS: usize = 250_000_000;
 
 pub struct MergeOptions<'a> {
     /// Without one, nothing can be known to be missing.
@@ -33,14 +37,21 @@ pub struct MergeOptions<'a> {
     pub is_one_job: bool,
 }
 
-/// Results of different code do not make one matrix.
+/// Why the inputs do not make one matrix.
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
-#[error("the reports are of different commits: {}", .0.join("; "))]
-#[diagnostic(help("merge the reports of one commit, and remove older ones from the folder"))]
-pub struct DifferentCommits(Vec<String>);
+pub enum MergeError {
+    #[error("the reports are of different commits: {}", .0.join("; "))]
+    #[diagnostic(help("merge the reports of one commit, and remove older ones from the folder"))]
+    DifferentCommits(Vec<String>),
+    #[error("{} rows and {} tests make more than {} cells", with_commas(*rows), with_commas(*tests), with_commas(MAX_CELLS))]
+    #[diagnostic(help(
+        "each JUnit file directly under PATH is a row; put those of one machine in a folder of their own"
+    ))]
+    TooLarge { rows: usize, tests: usize },
+}
 
 /// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
-pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, DifferentCommits> {
+pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeError> {
     let (inputs, mut problems) = inputs::find(paths);
     let (read, names) = job::read_all(inputs, options);
     let mut jobs = Vec::new();
@@ -59,6 +70,9 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, Differ
     let rules =
         RuleSet::new(options.rules.map_or_else(|| roster::recorded_rules(&roster), <[_]>::to_vec));
     let tests = spellings::join(names.into_ids(), options.redactor);
+    if roster.len() * tests.ids.len() > MAX_CELLS {
+        return Err(MergeError::TooLarge { rows: roster.len(), tests: tests.ids.len() });
+    }
     let (suites, results) = grid::judge_all(&roster, &tests, &rules, options.rules.is_none());
     let mut matrix = Matrix {
         origin,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::DifferentCommits;
+use super::MergeError;
 use super::job::{Job, Kinship};
 use crate::facts::Facts;
 use crate::matrix::{Role, Row};
@@ -52,7 +52,7 @@ impl<'a> Member<'a> {
 }
 
 /// What all jobs tested. A run of a pull request's head agrees with a run of its test merge.
-pub(super) fn common_origin(jobs: &[Job]) -> Result<Origin, DifferentCommits> {
+pub(super) fn common_origin(jobs: &[Job]) -> Result<Origin, MergeError> {
     let origins = || jobs.iter().map(|job| &job.header.origin);
     let leader = origins().max_by_key(|origin| {
         (origin.commit.is_some(), origin.head.is_some(), !origin.outside_ci, origin.time)
@@ -72,7 +72,7 @@ pub(super) fn common_origin(jobs: &[Job]) -> Result<Origin, DifferentCommits> {
     let described = files
         .into_iter()
         .map(|(commit, files)| format!("{commit} in {}", crate::text::some_of(&files, 3)));
-    Err(DifferentCommits(described.collect()))
+    Err(MergeError::DifferentCommits(described.collect()))
 }
 
 /// The planned rows in the plan's order, and then any others by id.

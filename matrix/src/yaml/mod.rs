@@ -13,10 +13,11 @@ use serde_saphyr::{Location, Spanned};
 pub(crate) use typed::{Choice, Chosen, Mapping, Placed, Typed, mapping};
 
 use crate::diagnostic::{InputError, Mistake};
-use crate::files::read_text;
+use crate::files::{MAX_TEXT_BYTES, read_text};
 
 const MAX_NODES: usize = 250_000;
 const MAX_DEPTH: usize = 32;
+const MAX_VALUE_BYTES: usize = 64 << 10;
 
 /// A file's text, and the name by which errors refer to it.
 pub(crate) struct Document {
@@ -41,6 +42,9 @@ impl Document {
                 max_nodes: MAX_NODES,
                 max_events: 2 * MAX_NODES,
                 max_depth: MAX_DEPTH,
+                max_aliases: MAX_NODES,
+                max_merge_keys: MAX_NODES,
+                max_total_scalar_bytes: MAX_TEXT_BYTES as usize,
                 enforce_alias_anchor_ratio: false,
             },
         };
@@ -216,7 +220,10 @@ impl<'de> Visitor<'de> for AnyValue {
         Ok(Parsed::Bare)
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Parsed, E> {
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Parsed, E> {
+        if text.len() > MAX_VALUE_BYTES {
+            return Err(E::custom(format!("a value is longer than {} KiB", MAX_VALUE_BYTES >> 10)));
+        }
         Ok(Parsed::Text(text.to_owned()))
     }
 

@@ -106,9 +106,11 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
-fn an_alias_bomb_is_refused() {
-    let levels = (1..10)
-        .map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
-    let bomb = format!("x-0: &a0 [x]\n{}", levels.collect::<String>());
-    assert!(Config::parse(&bomb, Path::new("gpumatrix.yml")).is_err());
+fn lints_stop_comparing_where_too_many_rules_name_the_same_tests() {
+    let rules = (0..150).map(|number| format!("- {{tests: a, timeout: {}s}}\n", number + 1));
+    let lints =
+        gpumatrix_matrix::lint::check(&parse(&format!("rules:\n{}", rules.collect::<String>())));
+    assert!(
+        matches!(&lints[..], [only] if !only.is_error && only.message.contains("not compared"))
+    );
 }

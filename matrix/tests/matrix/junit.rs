@@ -76,6 +76,7 @@ fn a_bad_file_is_named_and_what_was_readable_is_kept() {
         ("e.xml", "<testsuites/>"),
         ("f.xml", r#"<testsuite failures="1"><testcase name="kept"/></testsuite>"#),
         ("g.xml", r#"<testsuite><testcase name="kept"/></testsuite>"#),
+        ("h.xml", r#"<testsuite><testcase name="&nbsp;"/></testsuite>"#),
         ("coverage.xml", "<coverage/>"),
     ];
     let matrix = merged("", &files);
@@ -90,7 +91,16 @@ fn a_bad_file_is_named_and_what_was_readable_is_kept() {
     d: d.xml: it is not JUnit: its root element is <html>
     e: e.xml: it holds no test case
     f: f.xml: its header claims failures that no test case shows
+    h: h.xml: it is not well-formed XML near byte 36: at 1..5: unrecognized entity `nbsp`
     ");
+}
+
+#[test]
+fn no_prefix_of_a_file_is_green() {
+    let xml = r#"<?xml version="1.0"?><testsuites><testsuite><testcase name="a"/><testcase name="b"><!-- c --></testcase></testsuite></testsuites>"#;
+    let status = |end: usize| merged("", &[("r.xml", &xml[..end])]).status();
+    assert_eq!(status(xml.len()), Status::Passed);
+    assert_eq!((0..xml.len()).find(|&end| status(end) != Status::Incomplete), None);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::path::Path;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{DifferentCommits, MergeOptions, merge};
+use gpumatrix_matrix::merge::{MergeError, MergeOptions, merge};
 use gpumatrix_matrix::redact::Redactor;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ pub(crate) fn report(row: &str, header: Value, tests: &[&str]) -> String {
 pub(crate) fn try_merged(
     config: &str,
     files: &[(&str, impl AsRef<[u8]>)],
-) -> Result<Matrix, DifferentCommits> {
+) -> Result<Matrix, MergeError> {
     let folder = tempfile::tempdir().unwrap();
     for (name, contents) in files {
         let path = folder.path().join(name);

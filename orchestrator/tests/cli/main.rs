@@ -14,6 +14,7 @@ mod formats;
 mod history;
 mod html;
 mod install;
+mod limits;
 mod plan;
 mod publish;
 mod remote;
