@@ -18,18 +18,27 @@ use crate::verdict::judge;
 
 type Results = IndexSet<TestResult, foldhash::fast::RandomState>;
 
+/// Takes the attempts out of the `roster`, row by row, so that they and the cells are never all in memory together.
 pub(super) fn judge_all(
-    roster: &[Member],
+    roster: &mut [Member],
     tests: &Tests,
     rules: &RuleSet,
     own_rules_only: bool,
 ) -> (Vec<Suite>, Vec<TestResult>) {
     let naming = tests.ids.par_iter().map(|id| rules.naming(id)).collect();
     let bench = Bench { tests, rules, naming, own_rules_only };
-    let judged: Vec<_> = roster.par_iter().map(|member| bench.row(member)).collect();
+    let judged = roster.par_iter_mut().map(|member| {
+        let judged = bench.row(member);
+        for job in &mut member.jobs {
+            job.observations = Vec::new();
+            job.sessions.iter_mut().for_each(|session| session.attempts = Vec::new());
+        }
+        judged
+    });
+    let judged: Vec<_> = judged.collect();
 
     let mut results = Results::default();
-    let mut suites = BTreeMap::<&str, Vec<Packed>>::new();
+    let mut suites = BTreeMap::<String, Vec<Packed>>::new();
     for (row, (columns, own_results)) in judged.into_iter().enumerate() {
         // Joining repeats leaves results behind that no cell has.
         let mut own_results: Vec<_> = own_results.into_iter().map(Some).collect();
@@ -47,7 +56,7 @@ pub(super) fn judge_all(
     }
     let suites = suites
         .into_iter()
-        .map(|(name, columns)| suite(name, columns, tests, markers(name, roster, tests)));
+        .map(|(name, columns)| suite(&name, columns, tests, markers(&name, roster, tests)));
     (suites.collect(), results.into_iter().collect())
 }
 
@@ -127,7 +136,7 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     /// A row's column for each suite, with cells that refer to the results returned beside them.
-    fn row<'m>(&self, member: &'m Member) -> (Vec<(&'m str, Packed)>, Results) {
+    fn row(&self, member: &Member) -> (Vec<(String, Packed)>, Results) {
         let mut columns = BTreeMap::<&str, Column>::new();
         let mut results = Results::default();
         let mut is_reported = vec![false; self.tests.ids.len()];
@@ -186,7 +195,8 @@ impl Bench<'_> {
                 column.challenges.extend(self.challenges(job));
             }
         }
-        let packed = columns.into_iter().map(|(suite, column)| (suite, Packed::new(column)));
+        let packed =
+            columns.into_iter().map(|(suite, column)| (suite.to_owned(), Packed::new(column)));
         (packed.collect(), results)
     }
 

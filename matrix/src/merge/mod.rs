@@ -53,7 +53,10 @@ pub enum MergeError {
 /// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
 pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeError> {
     let (inputs, mut problems) = inputs::find(paths);
-    let (read, names) = job::read_all(inputs, options);
+    let ((read, names), given_rules) = rayon::join(
+        || job::read_all(inputs, options),
+        || options.rules.map(|rules| RuleSet::new(rules.to_vec())),
+    );
     let mut jobs = Vec::new();
     for job in read {
         match job {
@@ -66,14 +69,13 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeE
         jobs.iter_mut().for_each(|job| job.header.is_challenge = false);
     }
     let origin = roster::common_origin(&jobs)?;
-    let roster = roster::assign(jobs, options.plan);
-    let rules =
-        RuleSet::new(options.rules.map_or_else(|| roster::recorded_rules(&roster), <[_]>::to_vec));
+    let mut roster = roster::assign(jobs, options.plan);
+    let rules = given_rules.unwrap_or_else(|| RuleSet::new(roster::recorded_rules(&roster)));
     let tests = spellings::join(names.into_ids(), options.redactor);
     if roster.len() * tests.ids.len() > MAX_CELLS {
         return Err(MergeError::TooLarge { rows: roster.len(), tests: tests.ids.len() });
     }
-    let (suites, results) = grid::judge_all(&roster, &tests, &rules, options.rules.is_none());
+    let (suites, results) = grid::judge_all(&mut roster, &tests, &rules, options.rules.is_none());
     let mut matrix = Matrix {
         origin,
         planned: options.plan.is_some(),

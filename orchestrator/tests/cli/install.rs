@@ -1,6 +1,6 @@
 //! The wheel and `cargo install`, outside the checkout. They build in the test profile, whose crates are at hand.
 
-use crate::support::{Project, REPOSITORY};
+use crate::support::{Finished, Project, REPOSITORY};
 
 const RULES: &str = "rules:
 - {tests: '*::test_skipped', skip: true, reason: by the rule}
@@ -18,6 +18,14 @@ def test_fixed(): pass",
     project
 }
 
+fn installed(project: &Project, program: &str, line: &str) -> Finished {
+    project
+        .program(&format!("{REPOSITORY}/target/installed/{program}"), line)
+        .output()
+        .unwrap()
+        .into()
+}
+
 const VERDICTS: &str = "1 skipped, 1 xfailed, 1 xpassed, 1 failed";
 
 #[test]
@@ -25,11 +33,8 @@ const VERDICTS: &str = "1 skipped, 1 xfailed, 1 xpassed, 1 failed";
 fn the_wheel_has_the_binary_and_a_plugin_that_is_inert_until_asked() {
     let project = suite();
     let bin = format!("{REPOSITORY}/target/installed/wheel/bin");
-    let run = |program: &str, line: &str| {
-        crate::support::Finished::from(
-            project.program(&format!("{bin}/{program}"), line).output().unwrap(),
-        )
-    };
+    let run =
+        |program: &str, line: &str| installed(&project, &format!("wheel/bin/{program}"), line);
     run("pytest", "-q").exits(1).prints("3 failed, 1 passed in");
     run("gpumatrix", &format!("run --allow-no-gpu -- sh -c 'PYTHONPATH= {bin}/pytest'"))
         .exits(1)
@@ -44,17 +49,18 @@ fn the_wheel_has_the_binary_and_a_plugin_that_is_inert_until_asked() {
     run("gpumatrix", &format!("run --allow-no-gpu -o second -- {bin}/pytest"))
         .exits(1)
         .says(VERDICTS);
+    run("gpumatrix", "merge second --format markdown").exits(1).prints(VERDICTS);
     project.write("gpumatrix.yml", "rules: [{tests: a, skip: gpu.tmaa}]");
     run("pytest", "-q").exits(4).says("did you mean");
 }
 
 #[test]
-#[ignore = "needs the binary that .ci/run installs"]
+#[ignore = "needs the binaries that .ci/run installs"]
 fn what_cargo_installs_carries_its_plugin_and_templates() {
-    let project = suite();
-    let binary = format!("{REPOSITORY}/target/installed/cargo/bin/gpumatrix");
-    project.program(&binary, "run --allow-no-gpu -- pytest").output().unwrap();
-    let merged =
-        project.program(&binary, "merge gpumatrix-reports --format markdown").output().unwrap();
-    crate::support::Finished::from(merged).exits(1).prints(VERDICTS);
+    for source in ["git", "crates"] {
+        let project = suite();
+        let run = |line: &str| installed(&project, &format!("{source}/bin/gpumatrix"), line);
+        run("run --allow-no-gpu -- pytest").exits(1);
+        run("merge gpumatrix-reports --format markdown").exits(1).prints(VERDICTS);
+    }
 }
