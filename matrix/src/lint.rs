@@ -34,6 +34,12 @@ pub fn check(config: &Config) -> Vec<Lint> {
                 row.id
             )));
         }
+        if let Some(label) = row.runs_on.iter().find(|label| label.contains('{')) {
+            lints.push(error(format!(
+                "row {}: it has no key for what is in braces in the label `{label}`",
+                row.id
+            )));
+        }
         let earlier = alike.entry((&row.keys, &row.runs_on)).or_default();
         if let Some(twin) = earlier.iter().find(|earlier| are_twins(earlier, row)) {
             lints.push(error(format!(

@@ -16,10 +16,12 @@ pub fn is_version(text: &str) -> bool {
 
 /// Compares as far as `literal` goes, so that 580.65.06 equals 580.
 ///
-/// `None` where either side does not start with a number.
+/// `None` where either side does not start with a number, or for `13,10`, which may be a list.
 pub fn compare(version: &str, literal: &str) -> Option<Ordering> {
+    let has_comma =
+        version.trim_start_matches(|c: char| c == '.' || c.is_ascii_digit()).starts_with(',');
     let (mut version, literal) = (parts(version), parts(literal));
-    if version.is_empty() || literal.is_empty() {
+    if has_comma || version.is_empty() || literal.is_empty() {
         return None;
     }
     version.resize(literal.len(), 0);
@@ -39,6 +41,7 @@ mod tests {
         assert_eq!(compare("13", "13.1"), Some(Less));
         assert_eq!(compare("2.5.0rc1", "2.5"), Some(Equal));
         assert_eq!(compare("latest", "580"), None);
+        assert_eq!(compare("13,10", "13.9"), None);
     }
 
     #[test]

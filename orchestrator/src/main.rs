@@ -89,10 +89,24 @@ fn main() -> ExitCode {
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "gpumatrix", &mut script);
+            clap_complete::generate(
+                shell,
+                &mut without_hidden(&Cli::command()),
+                "gpumatrix",
+                &mut script,
+            );
             print(|out| out.write_all(&script)).map(|()| Status::Passed)
         }
         Command::Merge(arguments) => merge::execute(&arguments, &config.load()?),
         Command::Show(arguments) => show::execute(&arguments, &config.load()?),
     })
+}
+
+/// clap_complete would offer hidden commands too.
+fn without_hidden(command: &clap::Command) -> clap::Command {
+    let visible = command.get_subcommands().filter(|command| !command.is_hide_set());
+    clap::Command::new("gpumatrix")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(command.get_arguments())
+        .subcommands(visible)
 }

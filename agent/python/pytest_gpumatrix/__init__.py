@@ -36,7 +36,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     # The header of the console lists installed plugins, and it stays as it was.
     listed = getattr(early_config.pluginmanager, "_plugin_distinfo", [])
     listed[:] = [entry for entry in listed if entry[0] is not sys.modules[__name__]]
-    if ADDRESS in os.environ:
+    if os.environ.get(ADDRESS):
         worker_of = os.environ.pop(WORKER_OF, None)
         hidden = hide_from_children()
         early_config.add_cleanup(lambda: os.environ.update(hidden))
@@ -44,7 +44,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         if not any(options.get(option) for option in INQUIRIES.split()):
             from .process import Process
 
-            process = Process(early_config, hidden[ADDRESS], worker_of, "PYTEST_PLUGINS" in hidden)
+            process = Process(early_config, hidden[ADDRESS], worker_of)
             early_config.pluginmanager.register(process, "gpumatrix-process")
     yield
 

@@ -43,7 +43,7 @@ class Advice:
         for position, (skip, xfail) in enumerate(self.ask(opening)):
             if skip:
                 items[position].add_marker(pytest.mark.skip(reason=skip))
-            elif xfail:
+            elif xfail and not config.getoption("runxfail"):
                 self.xfails[items[position]] = position, xfail[0], xfail[1]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

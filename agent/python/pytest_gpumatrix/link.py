@@ -24,7 +24,11 @@ class Link:
 
             connection = socket.socket(socket.AF_UNIX)
             connection.setblocking(True)
-            connection.connect(address)
+            try:
+                connection.connect(address)
+            except OSError as error:
+                connection.close()
+                raise pytest.UsageError(f"no gpumatrix agent answers at GPUMATRIX_AGENT={address}: {error}") from None
             descriptor = connection.detach()
             # A forked child must neither speak for this process nor keep its line open.
             os.register_at_fork(after_in_child=self.close)

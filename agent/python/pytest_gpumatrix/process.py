@@ -29,7 +29,7 @@ def is_pytest_itself(program: str) -> bool:
 
 
 class Process:
-    def __init__(self, config: pytest.Config, address: str, worker_of: str | None, was_named: bool) -> None:
+    def __init__(self, config: pytest.Config, address: str, worker_of: str | None) -> None:
         self.config, self.address, self.link = config, address, Link(address)
         options = vars(config.known_args_namespace)
         self.welcome = self.link.ask(
@@ -41,7 +41,6 @@ class Process:
                 "folder": str(config.invocation_params.dir),
                 "rootdir": str(config.rootpath),
                 "interpreter": describe(),
-                "named_in_environment": was_named,
                 "max_failures": options.get("maxfail") or None,
                 "junit": options.get("xmlpath"),
                 "distributed": bool(options.get("numprocesses") or options.get("tx")),

@@ -12,6 +12,7 @@ pub use os::{Signals, Tree};
 
 /// A process of a tree, as it was started.
 pub(crate) struct Sighting {
+    pub(crate) id: u32,
     pub(crate) arguments: Vec<String>,
     pub(crate) environment: Vec<String>,
 }

@@ -125,6 +125,7 @@ impl Census {
         let each = family(self.0, None).into_iter();
         each.filter_map(|pid| {
             Some(Sighting {
+                id: pid.cast_unsigned(),
                 arguments: strings(pid, "cmdline")?,
                 environment: strings(pid, "environ")?,
             })
@@ -147,6 +148,10 @@ impl Member {
         let pid =
             channel.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or(claimed.cast_signed());
         Self { pid, born: Process::read(pid).map(|process| process.born) }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.pid.cast_unsigned()
     }
 
     /// Its id, unless that has passed to another process.

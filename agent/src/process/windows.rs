@@ -79,6 +79,7 @@ impl Census {
 
 /// A process somewhere in a [`Tree`], known because it connected to us. It gets a nested job of its own.
 pub(crate) struct Member {
+    id: u32,
     process: Option<OwnedHandle>,
     job: Option<OwnedHandle>,
 }
@@ -106,8 +107,12 @@ impl Member {
             if let (Some(process), Some(job)) = (&process, &job) {
                 AssignProcessToJobObject(job.as_raw_handle(), process.as_raw_handle());
             }
-            Self { process, job }
+            Self { id: pid, process, job }
         }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.id
     }
 
     #[expect(clippy::unused_self, reason = "Linux does need to ask")]

@@ -76,7 +76,7 @@ pub struct RunArgs {
     #[arg(long)]
     pub challenge_skips: bool,
     /// What the command runs: pytest or gtest [default: found out]
-    #[arg(long, value_name = "NAME", value_parser = harness)]
+    #[arg(long, value_name = "NAME", value_parser = harness, value_hint = clap::ValueHint::Other)]
     pub harness: Option<HarnessKind>,
     /// The test command [default: that of --suite, or of each suite in the config]
     #[arg(last = true, value_name = "COMMAND")]

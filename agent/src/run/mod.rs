@@ -26,7 +26,7 @@ use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::{Header, Record, ReportWriter, Source};
 use gpumatrix_matrix::rule::RuleSet;
-use gpumatrix_matrix::text::{closest, counted, suggestion};
+use gpumatrix_matrix::text::{counted, suggestion};
 use gpumatrix_matrix::verdict::{Status, Verdict};
 use miette::{IntoDiagnostic, bail};
 
@@ -54,11 +54,7 @@ struct Job<'a> {
 
 pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status> {
     let row = config.row(&arguments.job.row)?;
-    if let Some(meant) = closest(&row.id, config.rows.iter().map(|row| row.id.as_str()))
-        .filter(|&meant| meant != row.id)
-    {
-        say(format_args!("the config has no row `{}`; did you mean `{meant}`?", row.id));
-    }
+    config.slip_in_row(&row.id).into_iter().for_each(say);
     let declared = arguments.job.declared(&row)?;
     let baseline = arguments.baseline.as_deref().map(Matrix::open).transpose()?;
     let mut suites = Vec::new();

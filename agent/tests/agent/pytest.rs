@@ -185,7 +185,7 @@ fn a_script_that_overwrites_our_variables_is_told_so() {
             .run("-- python all.py")
     };
     with("PYTHONPATH").exits(1).says("a script that sets PYTHONPATH");
-    with("PYTEST_PLUGINS").exits(0).says("overwrote PYTEST_PLUGINS");
+    with("PYTEST_PLUGINS").exits(0);
     assert_eq!(project.results(), "a passed");
 }
 
@@ -245,10 +245,15 @@ def test_files(): assert not {"GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_TOKEN"} & s
 #[cfg(unix)]
 fn a_session_that_the_plugin_cannot_reach_is_missed_by_name() {
     let project = Project::with_tests("def test_a(): pass");
-    project
-        .run("-- sh -c 'PYTHONPATH=src pytest; pytest'")
-        .exits(4)
-        .says("the script overwrote PYTHONPATH");
+    for (stray, cause) in [
+        ("PYTHONPATH=src pytest", "overwrote PYTHONPATH"),
+        ("env -u GPUMATRIX_AGENT python -X dev -m pytest", "did not pass GPUMATRIX_AGENT"),
+        ("python -Im pytest", "-I or -E"),
+        ("pytest -p no:pytest_gpumatrix", "turned the plugin off"),
+        ("PYTEST_PLUGINS= PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest", "overwrote PYTEST_PLUGINS"),
+    ] {
+        project.run(&format!("-- sh -c '{stray}; pytest'")).exits(4).says(cause);
+    }
 }
 
 #[test]

@@ -148,6 +148,12 @@ impl Config {
         rows::named_by(&document, self)
     }
 
+    /// What to say of an `id` that is nearly, but not quite, that of a row.
+    pub fn slip_in_row(&self, id: &str) -> Option<String> {
+        let meant = crate::text::closest(id, self.rows.iter().map(|row| row.id.as_str()))?;
+        (meant != id).then(|| format!("the config has no row `{id}`; did you mean `{meant}`?"))
+    }
+
     /// The plan of the config's own rows in `tier`. `None` where it has no rows.
     pub fn plan(&self, tier: Option<&str>) -> Result<Option<Plan>, String> {
         match tier {

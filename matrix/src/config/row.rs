@@ -8,6 +8,7 @@ use crate::diagnostic::{InputError, Mistake};
 use crate::facts::FactSheet;
 use crate::plan::{Keys, PlannedRow, Requirement, conventions};
 use crate::text::closest;
+use crate::version::is_version;
 use crate::yaml::{Mapping, Node, Placed, Shape, mapping};
 
 /// The groups of a matrix file that name a platform. Any other group is a tier.
@@ -86,8 +87,10 @@ impl Reader<'_> {
     ) -> Result<(PlannedRow, Option<String>), Mistake> {
         let mut row = PlannedRow::new(String::new(), Keys::new());
         for &group in groups {
-            if PLATFORMS.contains(&group) {
-                row.keys.insert(conventions::PLATFORM.into(), group.into());
+            if let Some(platform) =
+                PLATFORMS.into_iter().find(|platform| platform.eq_ignore_ascii_case(group))
+            {
+                row.keys.insert(conventions::PLATFORM.into(), platform.into());
             } else {
                 row.tiers.push(group.into());
             }
@@ -141,6 +144,14 @@ fn refuse_typo(key: &Node, name: &str) -> Result<(), Mistake> {
 /// Nested keys are joined with dots: `ENV: {MODE: x}` is `ENV.MODE`.
 pub(super) fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), Mistake> {
     match &value.shape {
+        // YAML reads `{CUDA_VER: 13,10}` as two keys.
+        Shape::Null
+            if let Some(number) = name.rsplit('.').next().filter(|last| is_version(last)) =>
+        {
+            return Err(value
+                .mistake(format!("`{number}` has no value"))
+                .help("a version has a point, not a comma"));
+        }
         Shape::Null => {}
         Shape::Scalar(_) | Shape::List(_) => {
             drop(keys.insert(name.to_owned(), value.read::<Vec<String>>()?.join(",")));

@@ -32,7 +32,10 @@ impl Typed for RowsSection {
     }
 
     fn schema() -> Value {
-        json!({"anyOf": [{"type": "string"}, RowList::schema(), RowSettings::schema()]})
+        let mut schema = RowSettings::schema();
+        (schema["type"], schema["items"]) =
+            (json!(["string", "array", "object", "null"]), row::schema());
+        schema
     }
 }
 

@@ -1,7 +1,9 @@
 //! Streams a JUnit file as the tests and attempts of one session.
 
 use std::borrow::Cow;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
+
+use encoding_rs::Encoding;
 
 use quick_xml::encoding::DecodingReader;
 use quick_xml::events::attributes::Attribute;
@@ -34,7 +36,7 @@ pub(crate) enum Unusable {
     TooLarge,
     #[error("it holds no test case")]
     NoCases,
-    #[error("its header claims failures that no test case shows")]
+    #[error("it tells of failures that no test case shows")]
     HiddenFailures,
 }
 
@@ -51,7 +53,8 @@ pub(crate) fn read(
     names: &mut Names,
     visit: impl FnMut(Found),
 ) -> Result<(), Unusable> {
-    let input = BufReader::with_capacity(1 << 16, input.take(MAX_CASE_BYTES));
+    let mut input = BufReader::with_capacity(1 << 16, input.take(MAX_CASE_BYTES));
+    let has_mark = input.fill_buf().is_ok_and(|start| Encoding::for_bom(start).is_some());
     let mut reader = Reader::from_reader(DecodingReader::new(input));
     let mut state = State {
         names,
@@ -73,9 +76,11 @@ pub(crate) fn read(
             Ok(Event::Decl(declaration))
                 if reader.buffer_position() == declaration.len() as u64 + 4 =>
             {
+                // Editors change a file's encoding and leave its declaration, which was just read as it is.
                 declaration
                     .encoder()
                     .into_iter()
+                    .filter(|declared| !has_mark && declared.is_ascii_compatible())
                     .for_each(|encoding| reader.get_mut().set_encoding(encoding));
                 Ok(())
             }
@@ -209,7 +214,7 @@ impl<V: FnMut(Found)> State<'_, V> {
             }
             ("stackTrace", Some(Element::Result)) => Element::Result,
             ("system-out" | "system-err", Some(Element::Case)) => Element::Output,
-            ("failure" | "error", _) => {
+            (name, _) if ["failure", "error"].iter().any(|bad| bad.eq_ignore_ascii_case(name)) => {
                 self.tally.hides_failures = true;
                 Element::Other
             }

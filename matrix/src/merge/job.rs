@@ -20,7 +20,7 @@ use crate::report::{self, Closing, Digest, Header, Record, SessionInfo};
 /// Past this many failures in one file, the matrix keeps their messages and not their traces.
 const MAX_TRACES: usize = 200;
 /// Each keeps its own copy of every id.
-const MAX_READERS: usize = 8;
+const MAX_READERS: usize = 6;
 
 pub(super) struct Job {
     pub(super) input: Input,

@@ -74,6 +74,9 @@ fn check_version(first_line: &[u8]) -> Result<(), String> {
             Err(newer_format("report", report.version))
         }
         Ok(_) => Ok(()),
+        Err(_) if encoding_rs::Encoding::for_bom(first_line).is_some() => {
+            Err("it was saved again as UTF-16, and a report is UTF-8".into())
+        }
         Err(error) if error.is_eof() => Err("it is cut off in line 1".into()),
         Err(_) => Err("it is not a gpumatrix report".into()),
     }

@@ -50,12 +50,29 @@ impl Document {
         };
         match serde_saphyr::from_str_with_options::<Spanned<Parsed>>(&self.text, options) {
             Ok(root) => Ok(self.node(root)),
-            Err(error) => {
-                let span = error.location().map_or(0..0, span_of);
-                let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-                let message = message.split(" at line ").next().unwrap_or_default();
-                Err(self.locate(Mistake::new(span, message)))
-            }
+            Err(error) => Err(self.locate(self.syntax_mistake(&error))),
+        }
+    }
+
+    fn syntax_mistake(&self, error: &serde_saphyr::Error) -> Mistake {
+        // The scanner counts characters, and tells no byte offset.
+        let place = error
+            .location()
+            .and_then(|place| self.text.char_indices().nth(place.span().offset() as usize));
+        let end = self.text.trim_end().len();
+        let span = place.map_or(end..end, |(start, character)| start..start + character.len_utf8());
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let mistake = Mistake::new(span, message.split(" at line ").next().unwrap_or_default());
+        if let Some((excess, _)) = mistake.message.split_once(" too complex") {
+            let limits = format!(
+                "with its aliases expanded, it may have {MAX_NODES} values, nested {MAX_DEPTH} deep, and {} MiB of text",
+                MAX_TEXT_BYTES >> 20
+            );
+            Mistake::new(mistake.span.clone(), format!("{excess} too complex")).help(limits)
+        } else if place.is_some_and(|(_, character)| character == '*') {
+            mistake.help("a pattern that starts with `*` needs quotes")
+        } else {
+            mistake
         }
     }
 

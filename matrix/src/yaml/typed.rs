@@ -188,7 +188,8 @@ impl<T: Typed> Typed for Vec<T> {
     }
 
     fn schema() -> Value {
-        json!({"anyOf": [{"type": ["array", "null"], "items": T::schema()}, T::schema()]})
+        // With `anyOf`, a validator could not say which key of an item is wrong.
+        json!({"if": {"type": ["array", "null"]}, "then": {"items": T::schema()}, "else": T::schema()})
     }
 }
 

@@ -18,6 +18,13 @@ fn mistakes_name_their_line_and_cause() {
         ("rulez: []", "1: unknown key `rulez` | did you mean `rules`?"),
         ("rules:\n- tests: a\n  xfial: wsl", "3: unknown key `xfial` | did you mean `xfail`?"),
         ("rules:\n- tests: a", "2: this rule has no effect"),
+        (
+            "# éééééééééééé\nrules:\n- skip: wsl\n  tests: *::test_a",
+            "4: reference to unknown value | a pattern that starts with `*` needs quotes",
+        ),
+        ("rules:\n- tests: a\n  reason: bug: 7\n  skip: wsl", "3: mapping values are not allowed"),
+        ("rules:\n- tests: a\n\tskip: wsl", "2: while scanning a plain scalar, found a tab"),
+        ("rows: [{CUDA_VER: 13,10}]", "`10` has no value | a version has a point"),
         ("rules:\n- skip: wsl", "2: this rule does not say which tests"),
         ("rules:\n- {tests: [], skip: wsl}", "2: `tests` is empty"),
         ("rules:\n- {tests: a, skip: wsl, message: x}", "2: `message` needs `xfail` or `flaky`"),
@@ -112,5 +119,14 @@ fn lints_stop_comparing_where_too_many_rules_name_the_same_tests() {
         gpumatrix_matrix::lint::check(&parse(&format!("rules:\n{}", rules.collect::<String>())));
     assert!(
         matches!(&lints[..], [only] if !only.is_error && only.message.contains("not compared"))
+    );
+}
+
+#[test]
+fn a_label_that_no_runner_can_have_is_a_lint() {
+    let config = parse("rows: {include: [{GPU: l4}], runs_on: 'gpu-{GPU}-{DRIVER}'}");
+    let lints = gpumatrix_matrix::lint::check(&config);
+    assert!(
+        matches!(&lints[..], [only] if only.is_error && only.message.contains("gpu-l4-{DRIVER}"))
     );
 }

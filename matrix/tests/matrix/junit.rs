@@ -75,6 +75,7 @@ fn a_bad_file_is_named_and_what_was_readable_is_kept() {
         ("d.xml", "<html/>"),
         ("e.xml", "<testsuites/>"),
         ("f.xml", r#"<testsuite failures="1"><testcase name="kept"/></testsuite>"#),
+        ("f2.xml", r#"<testsuite><testcase name="kept"><Failure/></testcase></testsuite>"#),
         ("g.xml", r#"<testsuite><testcase name="kept"/></testsuite>"#),
         ("h.xml", r#"<testsuite><testcase name="&nbsp;"/></testsuite>"#),
         ("coverage.xml", "<coverage/>"),
@@ -82,7 +83,7 @@ fn a_bad_file_is_named_and_what_was_readable_is_kept() {
     let matrix = merged("", &files);
     assert_eq!(
         (matrix.status(), &*cells(&matrix)),
-        (Status::Incomplete, "a kept passed\nf kept passed\ng kept passed")
+        (Status::Incomplete, "a kept passed\nf kept passed\nf2 kept passed\ng kept passed")
     );
     assert_snapshot!(problems(&matrix).join("\n"), @r"
     a: a.xml: it is cut off
@@ -90,7 +91,8 @@ fn a_bad_file_is_named_and_what_was_readable_is_kept() {
     c: c.xml: it is not XML
     d: d.xml: it is not JUnit: its root element is <html>
     e: e.xml: it holds no test case
-    f: f.xml: its header claims failures that no test case shows
+    f: f.xml: it tells of failures that no test case shows
+    f2: f2.xml: it tells of failures that no test case shows
     h: h.xml: it is not well-formed XML near byte 36: at 1..5: unrecognized entity `nbsp`
     ");
 }
@@ -116,6 +118,8 @@ fn encodings_read_alike() {
     let latin1 = xml("ISO-8859-1").chars().map(|c| c as u8).collect();
     for bytes in [
         format!("\u{feff}{}", xml("utf-8")).into_bytes(),
+        format!("\u{feff}{}", xml("ISO-8859-1")).into_bytes(),
+        xml("utf-16").into_bytes(),
         utf16(xml("utf-16")),
         utf16(xml("utf-8")),
         latin1,

@@ -111,6 +111,8 @@ pub(crate) async fn keep(
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    let inputs = arguments.paths.iter().chain(&arguments.plan.plan).map(PathBuf::as_path);
+    super::refuse_to_overwrite(arguments.output.as_deref(), inputs.chain(config.files()))?;
     let plan = arguments.plan.load(config)?;
     let history = arguments.keeping.history(config);
     let (baseline, store) = arguments.keeping.open(history)?;

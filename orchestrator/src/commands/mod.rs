@@ -16,6 +16,7 @@ pub(crate) mod sweep;
 pub(crate) mod wait;
 
 use std::io::Write;
+use std::path::Path;
 
 use gpumatrix_matrix::files::FileError;
 
@@ -25,4 +26,20 @@ fn append_to_job_file(variable: &str, text: &str) -> Result<(), FileError> {
     let file = std::fs::File::options().append(true).create(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(|error| FileError::new(path.as_ref(), error))
+}
+
+/// A slip such as `plan -o gpumatrix.yml` must not cost the file.
+fn refuse_to_overwrite<'a>(
+    output: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), FileError> {
+    let Some((output, real)) =
+        output.and_then(|output| Some((output, output.canonicalize().ok()?)))
+    else {
+        return Ok(());
+    };
+    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+        return Err(FileError::new(output, "-o would replace this file, which is an input"));
+    }
+    Ok(())
 }

@@ -87,6 +87,10 @@ pub(crate) fn execute(arguments: &Args, mut config: Config) -> miette::Result<St
         ),
         None => {}
     }
+    super::refuse_to_overwrite(
+        arguments.output.as_deref(),
+        config.files().chain(arguments.matrix_file.as_deref()),
+    )?;
     let plan = arguments.selection.plan(&config)?;
     if let Some(path) = &arguments.output {
         write_whole(path, |out| write_json(out, &plan))?;

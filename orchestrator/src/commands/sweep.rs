@@ -102,9 +102,15 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         let kept = keep(&mut matrix, baseline, store.as_ref()).await;
         Ok((matrix, kept))
     })?;
-    matrix.save(&folder.matrix())?;
-    say(format_args!("matrix: {}", folder.matrix().display()));
-    Ok(show(&matrix, arguments.format, config, Some(history))?.max(kept))
+    let saved = matrix.save(&folder.matrix()).map(|()| {
+        say(format_args!("matrix: {}", folder.matrix().display()));
+        Status::Passed
+    });
+    let shown = show(&matrix, arguments.format, config, Some(history));
+    // Exit 2 would say that nothing was run.
+    let delivered = [saved.map_err(miette::Report::from), shown]
+        .map(|outcome| outcome.map_err(say).unwrap_or(Status::Incomplete));
+    Ok(delivered.into_iter().fold(matrix.status().max(kept), Status::max))
 }
 
 /// A mistake here would otherwise cost a start on every machine.

@@ -167,7 +167,7 @@ impl GitHub {
         let github = Self::from_environment()?.filter(|github| !github.repository.is_empty());
         github.ok_or_else(|| {
             miette!(
-                help = "in a workflow, add `env: { GITHUB_TOKEN: ${{{{ github.token }}}} }`",
+                help = "in a workflow, add `env: { GITHUB_TOKEN: ${{ github.token }} }`",
                 "GITHUB_TOKEN and GITHUB_REPOSITORY must be set"
             )
         })

@@ -103,3 +103,25 @@ for document in text.splitlines() if sys.argv[1] in ('report', 'cell') else [tex
     assert!(is_valid("config", config.to_string()));
     assert!(!is_valid("config", config.to_string().replace("xfail", "xfial")));
 }
+
+#[test]
+fn an_output_does_not_replace_an_input() {
+    let project = samples();
+    project.write("gpumatrix.yml", "rows: [{id: a}]");
+    for (line, input) in [("merge report.jsonl -o", "./report.jsonl"), ("plan -o", "gpumatrix.yml")]
+    {
+        let before = project.read(input);
+        project.gpumatrix(&format!("{line} {input}")).exits(2).says("is an input");
+        assert_eq!(project.read(input), before);
+    }
+}
+
+#[test]
+fn completions_offer_every_command_but_the_hidden_ones() {
+    let script = Project::new().gpumatrix("completions bash").exits(0).stdout;
+    assert!(
+        script.contains("--challenge-skips")
+            && script.contains("--config")
+            && !script.contains("advise")
+    );
+}

@@ -40,12 +40,20 @@ fn the_wheel_has_the_binary_and_a_plugin_that_is_inert_until_asked() {
         .exits(1)
         .says(VERDICTS);
 
+    for start in ["PYTHONPATH= pytest", "env -u PYTEST_PLUGINS python -Im pytest"] {
+        let script = format!("PATH={bin}:$PATH; {start} -k test_named");
+        run("gpumatrix", &format!("run --allow-no-gpu -o green -- sh -c '{script}'"))
+            .exits(0)
+            .says("1 xfailed");
+    }
+
     project.write("pytest.ini", "[pytest]\ngpumatrix_rules = true");
     run("pytest", "-q -rs")
         .exits(1)
         .prints("2 failed, 1 skipped, 1 xfailed in")
         .prints("by the rule")
         .prints("XPASS(strict)");
+    run("pytest", "-q --runxfail").exits(1).prints("2 failed, 1 passed, 1 skipped in");
     run("gpumatrix", &format!("run --allow-no-gpu -o second -- {bin}/pytest"))
         .exits(1)
         .says(VERDICTS);

@@ -16,7 +16,7 @@ fn a_config() {
         .map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
     for (config, refusal) in [
         (" ".repeat(17 << 20), "larger than 16 MiB"),
-        (format!("x-0: &a0 [x]\n{}", aliases.collect::<String>()), "250000"),
+        (format!("x-0: &a0 [x]\n{}", aliases.collect::<String>()), "250000 values"),
         (format!("x-0: &a {long}\nx-1: [{}]", "*a,".repeat(40_000)), "too large"),
         (format!("x-0:\n{}a", "- ".repeat(10_000)), "too complex"),
         (format!("rules: [{{tests: {long}{long}, skip: true}}]"), "longer than 64 KiB"),

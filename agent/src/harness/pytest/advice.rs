@@ -4,7 +4,7 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::observation::Observation;
 use gpumatrix_matrix::rule::{Effect, RuleSet};
 use gpumatrix_matrix::verdict::Status;
-use miette::{IntoDiagnostic, miette};
+use miette::{IntoDiagnostic, bail, miette};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -30,7 +30,11 @@ pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     let mut lines = std::io::stdin().lines().map_while(Result::ok);
     let Opening { place, listing } =
         serde_json::from_str(&lines.next().unwrap_or_default()).into_diagnostic()?;
-    let row = config.row(&variable("GPUMATRIX_ROW").unwrap_or_else(|| "local".into()))?;
+    let chosen = variable("GPUMATRIX_ROW");
+    let row = config.row(chosen.as_deref().unwrap_or("local"))?;
+    if let Some(slip) = chosen.and_then(|_| config.slip_in_row(&row.id)) {
+        bail!("GPUMATRIX_ROW: {slip}");
+    }
     let facts = probe::for_row(&row, row.declared.clone(), config).await.sheet.facts;
     let mut all = place.interpreter.survey().await.on(&facts, &config.mentioned_facts());
     all.overlay(&facts);

@@ -18,6 +18,7 @@ use tokio::sync::{OnceCell, Semaphore, SetOnce};
 use tokio::time::{Instant, sleep};
 
 use super::conversation::converse;
+use super::strays::Suspects;
 use super::{Pytest, own_arguments};
 use crate::console::say_plain;
 use crate::harness::Turn;
@@ -32,7 +33,8 @@ const LOOK_FOR_STRAYS: Duration = Duration::from_millis(40);
 const NEVER_TWICE: &str =
     "a script is never run twice; wrap each pytest in it with `gpumatrix run --` instead";
 const ABOUT_THE_PLUGIN: &str = "The plugin gets into pytest through PYTHONPATH and PYTEST_PLUGINS, and finds the agent through \
-    GPUMATRIX_AGENT: a script that sets PYTHONPATH or PYTEST_PLUGINS must append to them, tox must pass all three, and `python -I` ignores them";
+    GPUMATRIX_AGENT: a script that sets PYTHONPATH or PYTEST_PLUGINS must append to them, tox must pass all three, and `python -I` ignores them. \
+    With the gpumatrix wheel installed beside pytest, only GPUMATRIX_AGENT is needed";
 
 /// The shares of the GPU, of which each running test holds one.
 pub(super) const WHOLE_GPU: u32 = 1 << 16;
@@ -98,7 +100,7 @@ pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io
 
     let looks_direct = own_arguments(&run.settings.suite.command).is_some();
     let (mut conversations, mut connections) = (FuturesUnordered::new(), 0);
-    let (census, mut has_seen_stray) = (tree.census(), false);
+    let (census, mut suspects) = (tree.census(), Suspects::default());
     let ending = {
         let mut ended = std::pin::pin!(run.wait(&mut tree));
         loop {
@@ -116,10 +118,8 @@ pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io
                 }
                 Some(()) = conversations.next() => {}
                 () = sleep(patience), if is_watched => break None,
-                () = sleep(LOOK_FOR_STRAYS), if conversations.is_empty() && !looks_direct && !has_seen_stray => {
-                    let stray = census.take().iter().find_map(|process| pytest.why_unreachable(process));
-                    has_seen_stray = stray.is_some();
-                    stray.into_iter().for_each(|why| run.problem(ProblemKind::NothingRan, format!("a pytest session is not recorded: {why}")));
+                () = sleep(LOOK_FOR_STRAYS), if conversations.is_empty() && !looks_direct => {
+                    suspects.consider(&census.take(), pytest.home.path());
                 }
             }
         }
@@ -131,6 +131,13 @@ pub(super) async fn launch(pytest: &Pytest, run: &Run<'_>, turn: Turn<'_>) -> io
     let drained =
         tokio::time::timeout(run.patience().max(LEAST_START_UP), conversations.collect::<()>());
     let ((), _) = tokio::join!(tree.finish(), drained);
+    let unheard = suspects.unheard(launch.invocations.borrow().iter().map(|one| one.process.id()));
+    if let Some(obstacle) = unheard {
+        run.problem(
+            ProblemKind::NothingRan,
+            format!("a pytest session is not recorded: {obstacle}"),
+        );
+    }
     launch.conclude(ending);
     Ok(())
 }

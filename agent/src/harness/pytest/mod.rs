@@ -6,6 +6,7 @@ mod launch;
 mod naming;
 mod outcome;
 mod protocol;
+mod strays;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -17,7 +18,6 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{Harness, Turn};
-use crate::process::Sighting;
 use crate::run::RunArgs;
 use crate::run::context::Run;
 
@@ -62,14 +62,15 @@ pub(crate) struct Pytest {
     hash_seed: OsString,
 }
 
+fn is_pytest(word: &str) -> bool {
+    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    ["pytest", "py.test", "pytest-3", "-mpytest"].contains(&name.trim_end_matches(".exe"))
+}
+
 /// The arguments that pytest gets, if the command is one pytest, behind a launcher or not.
 pub(super) fn own_arguments(command: &[String]) -> Option<&[String]> {
-    let is_pytest = |word: &String| {
-        let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        ["pytest", "py.test", "pytest-3", "-mpytest"].contains(&name.trim_end_matches(".exe"))
-    };
     // The first `pytest` of `uv run --with pytest pytest` is not the program.
-    let position = command.iter().position(is_pytest)?;
+    let position = command.iter().position(|word| is_pytest(word))?;
     let own = &command[position
         + 1
         + command[position + 1..].iter().take_while(|word| is_pytest(word)).count()..];
@@ -112,33 +113,6 @@ impl Pytest {
         let drawn =
             || if arguments.shard.is_some() { 0 } else { std::process::id() }.to_string().into();
         Ok(Self { home, hash_seed: given.unwrap_or_else(drawn) })
-    }
-
-    /// Why the plugin cannot get into `process`, if that is a pytest which would run tests.
-    fn why_unreachable(&self, process: &Sighting) -> Option<&'static str> {
-        let words: Vec<_> = process.arguments.iter().map(String::as_str).collect();
-        let is_python = Path::new(words.first()?).file_name()?.to_str()?.starts_with("python");
-        let program = words.iter().skip(1).position(|word| !word.starts_with('-'))? + 1;
-        let is_inquiry = words
-            .iter()
-            .any(|word| ["--version", "--help", "-h", "--co", "--collect-only"].contains(word));
-        if !is_python || is_inquiry || Path::new(words[program]).file_name()? != "pytest" {
-            return None;
-        }
-        let home = self.home.path().to_str()?;
-        let has = |name: &str, part: &str| {
-            process
-                .environment
-                .iter()
-                .any(|entry| entry.strip_prefix(name).is_some_and(|value| value.contains(part)))
-        };
-        if words[..program].iter().any(|word| ["-I", "-E"].contains(word)) {
-            Some("with -I or -E, Python ignores PYTHONPATH")
-        } else if !has("PYTHONPATH=", home) {
-            Some("the script overwrote PYTHONPATH, and must append to it")
-        } else {
-            (!has("GPUMATRIX_AGENT=", "")).then_some("the script did not pass GPUMATRIX_AGENT on")
-        }
     }
 
     fn inject(&self, command: &mut Command, address: &Path) {

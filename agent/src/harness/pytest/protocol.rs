@@ -60,8 +60,7 @@ pub(super) struct Hello {
     pub(super) folder: PathBuf,
     #[serde(flatten)]
     pub(super) place: Whereabouts,
-    /// False where `PYTEST_PLUGINS` was overwritten, and only the entry point loaded the plugin.
-    pub(super) named_in_environment: bool,
+
     pub(super) max_failures: Option<usize>,
     pub(super) junit: Option<PathBuf>,
     pub(super) distributed: bool,

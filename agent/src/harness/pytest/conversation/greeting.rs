@@ -78,11 +78,6 @@ pub(super) async fn greet<'c, 'a>(
 /// Adds an invocation to the launch, and returns its number.
 fn enrol(launch: &Launch, hello: &Hello, process: &Rc<Member>) -> usize {
     let mut invocations = launch.invocations.borrow_mut();
-    if !hello.named_in_environment {
-        launch.run.progress.note_once(
-            "the command overwrote PYTEST_PLUGINS; the plugin got in through PYTHONPATH".into(),
-        );
-    }
     let is_direct = invocations.is_empty()
         && own_arguments(&launch.run.settings.suite.command) == Some(&hello.arguments);
     // A wrapper that starts pytest a second time is a script, and must not be run again.
