@@ -2,7 +2,7 @@ name: gpumatrix
 description: Runs a gpumatrix command, building gpumatrix first if it is not on PATH.
 inputs:
   args:
-    description: The command and its arguments, such as `run -- pytest`. Quotes group words, and nothing is expanded.
+    description: The command and its arguments, such as `run -- pytest`. Quotes group words and keep backslashes, and nothing is expanded.
     required: true
   row:
     description: For `run`, the row as an id or as toJSON(matrix).
@@ -27,7 +27,8 @@ runs:
         GPUMATRIX_ROW: ${{ inputs.row }}
         TOKEN: ${{ inputs.token }}
       run: |
-        PATH=$PATH:$RUNNER_TEMP/gpumatrix/bin
+        # On Windows, this gives a path without the drive's colon.
+        PATH=$PATH:$(cd "$RUNNER_TEMP" && pwd)/gpumatrix/bin
         command -v gpumatrix >/dev/null ||
           env -u TOKEN cargo install --locked --path "$GITHUB_ACTION_PATH/orchestrator" --root "$RUNNER_TEMP/gpumatrix"
         lines=$(xargs printf '%s\n' <<<"$ARGS")

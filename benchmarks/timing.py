@@ -13,8 +13,8 @@ def once(line: str) -> tuple[float, float]:
     """Seconds, and the MiB of the largest process."""
     start = time.perf_counter()
     status = subprocess.call(f"/usr/bin/time -qf %M -o memory {line} >output 2>errors", shell=True)
-    # The inputs have failing tests.
-    if status not in (0, 1):
+    # The inputs have failing tests, for which gpumatrix exits 1.
+    if status != 0 and (status != 1 or not line.startswith("gpumatrix")):
         sys.exit(f"{line} ended with {status}: {Path('errors').read_text()}")
     return time.perf_counter() - start, int(Path("memory").read_text()) / 1024
 

@@ -25,10 +25,17 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - env:
+      - name: The tag is the version
+        run: grep --quiet --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - name: Build
+        env:
           PLATFORM: ${{ matrix.platform }}
           OPTIONS: ${{ matrix.options }}
-        run: scripts/package "$PLATFORM" "$OPTIONS"
+          RUSTUP_TOOLCHAIN: "1.95"
+        run: |
+          rustup toolchain install --profile minimal --no-self-update "$RUSTUP_TOOLCHAIN"
+          read -ra options <<<"$OPTIONS"
+          scripts/package "$PLATFORM" dist --release "${options[@]}"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: ${{ matrix.platform }}

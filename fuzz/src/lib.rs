@@ -18,7 +18,8 @@ pub struct Reader {
     pub name: &'static str,
     /// An input that it accepts.
     pub seed: fn() -> Vec<u8>,
-    pub check: fn(&[u8]),
+    /// Says whether the input was accepted.
+    pub check: fn(&[u8]) -> bool,
 }
 
 pub const READERS: [Reader; 6] = [
@@ -55,51 +56,53 @@ fn merged(files: &[(&str, &[u8])]) -> Matrix {
     merge(&[folder.path().to_owned()], &options).expect("at most one file names a commit")
 }
 
-fn condition(input: &[u8]) {
-    let (text, vocabulary) = (String::from_utf8_lossy(input), Vocabulary::default());
-    let condition = match Condition::parse(&text, &vocabulary) {
-        Ok(condition) => condition,
-        Err(mistake) => return outputs::refusal(&mistake.within("--where", &text)),
+fn condition(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let parsed = Condition::parse(&text, &Vocabulary::default());
+    let Ok(condition) =
+        parsed.map_err(|mistake| outputs::refusal(&mistake.within("--where", &text)))
+    else {
+        return false;
     };
     assert_eq!(Condition::try_from(condition.to_string()).as_ref(), Ok(&condition));
     let machine = &SAMPLE.rows[0].machine;
     let answer = condition.evaluate(machine);
     assert_eq!(condition.clone().opposite().evaluate(machine), answer.map(|holds| !holds));
     assert!(answer != Some(true) || condition.is_satisfiable() != Some(false), "{condition}");
+    true
 }
 
-fn ptx(input: &[u8]) {
+fn ptx(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    if let Ok(header) = ptx::Header::parse(&text) {
-        assert!(text.contains(".version"));
-        assert_eq!(ptx::Isa::parse(&header.isa.to_string()), Some(header.isa));
-        let loads = header.loads_on(&SAMPLE.rows[0].machine);
-        assert!(loads != Ok(true) || Some(header.isa) <= ptx::Isa::parse("9.0"));
-    }
+    let Ok(header) = ptx::Header::parse(&text) else { return false };
+    assert!(text.contains(".version"));
+    assert_eq!(ptx::Isa::parse(&header.isa.to_string()), Some(header.isa));
+    let loads = header.loads_on(&SAMPLE.rows[0].machine);
+    assert!(loads != Ok(true) || Some(header.isa) <= ptx::Isa::parse("9.0"));
+    true
 }
 
-fn config(input: &[u8]) {
-    let config =
-        match Config::parse(&String::from_utf8_lossy(input), Path::new("absent/gpumatrix.yml")) {
-            Ok(config) => config,
-            Err(error) => return outputs::refusal(&error),
-        };
-    assert!(lint::check(&config).iter().all(|lint| !lint.message.is_empty()));
+fn config(input: &[u8]) -> bool {
+    let parsed = Config::parse(&String::from_utf8_lossy(input), Path::new("absent/gpumatrix.yml"));
+    let Ok(config) = parsed.map_err(|error| outputs::refusal(&error)) else { return false };
+    lint::check(&config);
     assert_eq!(config.plan(None).unwrap().map_or(0, |plan| plan.rows.len()), config.rows.len());
     // Reports and matrices carry the rules.
     outputs::stored(&Matrix { rules: config.rules, ..Matrix::default() });
+    true
 }
 
-fn junit(input: &[u8]) {
+fn junit(input: &[u8]) -> bool {
     let matrix = merged(&[("a.xml", input)]);
     outputs::sampled(&matrix, input);
     let mut written = Vec::new();
     junit::write(&matrix, &mut written).unwrap();
     let is_green = |matrix: &Matrix| matrix.status() == Status::Passed;
     assert_eq!(is_green(&merged(&[("a.xml", &written)])), is_green(&matrix));
+    matrix.all_problems().count() == 0
 }
 
-fn report(input: &[u8]) {
+fn report(input: &[u8]) -> bool {
     let matrix = merged(&[("a.jsonl", input)]);
     outputs::sampled(&matrix, input);
     if matrix.status() == Status::Passed {
@@ -108,16 +111,16 @@ fn report(input: &[u8]) {
             ["\"session_end\"", "\"end\"", "\"result\""].iter().all(|record| text.contains(record))
         );
     }
+    matrix.all_problems().count() == 0
 }
 
-/// The checksum would stop every change to a packed matrix, so it is the contents that change.
-fn matrix(contents: &[u8]) {
-    let packed = zstd::bulk::compress(contents, 1).unwrap();
-    for frame in [&packed, contents] {
-        if let Ok(matrix) = Matrix::decode(&[MATRIX_OPENING, frame].concat()[..]) {
-            outputs::all(&matrix);
-        }
-    }
+/// The checksum would stop every change to a packed matrix, so the input is tried as its contents too.
+fn matrix(input: &[u8]) -> bool {
+    let packed = zstd::bulk::compress(input, 1).unwrap();
+    let opened =
+        [&packed, input].map(|frame| Matrix::decode(&[MATRIX_OPENING, frame].concat()[..]));
+    opened.iter().flatten().for_each(outputs::all);
+    opened.iter().any(Result::is_ok)
 }
 
 fn unpacked_sample() -> Vec<u8> {

@@ -13,5 +13,5 @@ static READER: LazyLock<&Reader> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(
     init: std::fs::write("corpus/seed", (READER.seed)()).expect("a corpus folder"),
-    |input: &[u8]| (READER.check)(input)
+    |input: &[u8]| { (READER.check)(input); }
 );

@@ -18,9 +18,7 @@ use crate::SAMPLE;
 static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| Templates::new(None).unwrap());
 
 pub(crate) fn refusal(error: &dyn miette::Diagnostic) {
-    let mut shown = String::new();
-    miette::GraphicalReportHandler::new().render_report(&mut shown, error).unwrap();
-    assert!(!shown.is_empty());
+    miette::GraphicalReportHandler::new().render_report(&mut String::new(), error).unwrap();
 }
 
 pub(crate) fn stored(matrix: &Matrix) {

@@ -23,6 +23,7 @@ fn damaged(original: &[u8], harms: &[(Index, u8)]) -> Vec<u8> {
 fn every_reader_stands_seeded_damage() {
     for reader in READERS {
         let seed = (reader.seed)();
+        assert!((reader.check)(&seed), "{}", reader.name);
         let cases = Config {
             cases: 100,
             rng_seed: RngSeed::Fixed(7),

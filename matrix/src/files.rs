@@ -69,7 +69,8 @@ pub fn write_whole(
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
         if let Ok(replaced) = fs::metadata(&path) {
-            draft.as_file().set_permissions(replaced.permissions())?;
+            // Some mounts have no modes.
+            let _ = draft.as_file().set_permissions(replaced.permissions());
         }
         let mut out = BufWriter::new(&mut draft);
         contents(&mut out)?;

@@ -6,9 +6,10 @@ use crate::condition::Condition;
 use crate::config::Config;
 use crate::plan::PlannedRow;
 use crate::rule::{Effect, Rule, RuleSet};
+use crate::text::with_commas;
 
 /// Each pair of rules takes a search for a machine that meets both.
-const MOST_PAIRS: usize = 20_000;
+const MOST_PAIRS: usize = 200_000;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lint {
@@ -54,21 +55,31 @@ pub fn check(config: &Config) -> Vec<Lint> {
 
 fn overlaps(rules: &[Rule]) -> Vec<Lint> {
     let set = RuleSet::new(rules.to_vec());
-    let mut pairs = (0..rules.len())
+    let pairs = (0..rules.len())
         .flat_map(|narrow| wider(&set, narrow).into_iter().map(move |wide| (wide, narrow)));
-    let (mut lints, mut seen) = (Vec::new(), BTreeSet::new());
-    for (wide, narrow) in pairs.by_ref().take(MOST_PAIRS) {
+    let clashing =
+        pairs.filter(|&(wide, narrow)| can_clash(&rules[wide].effect, &rules[narrow].effect));
+    let pairs: Vec<_> = clashing.take(MOST_PAIRS + 1).collect();
+    if pairs.len() > MOST_PAIRS {
+        return vec![error(format!(
+            "more than {} pairs of skips and xfails name the same tests, which is too many to compare",
+            with_commas(MOST_PAIRS)
+        ))];
+    }
+    let mut seen = BTreeSet::new();
+    let each = pairs.into_iter().filter_map(|(wide, narrow)| {
         let is_new = |lint: &Lint| seen.insert((wide.min(narrow), wide.max(narrow), lint.is_error));
-        lints.extend(overlap(&rules[wide], &rules[narrow]).filter(is_new));
+        overlap(&rules[wide], &rules[narrow]).filter(is_new)
+    });
+    each.collect()
+}
+
+fn can_clash(wide: &Effect, narrow: &Effect) -> bool {
+    match (wide, narrow) {
+        (Effect::Skip, Effect::Skip | Effect::Xfail { .. }) => true,
+        (Effect::Xfail { fails, .. }, Effect::Xfail { fails: other, .. }) => fails == other,
+        _ => false,
     }
-    if let Some((_, narrow)) = pairs.next() {
-        let message = format!(
-            "{}: so many rules name the same tests that from here on they are not compared",
-            rules[narrow].source
-        );
-        lints.push(Lint { is_error: false, message });
-    }
-    lints
 }
 
 /// The other rules that select every test that the rule number `narrow` does.
@@ -115,23 +126,18 @@ fn impossible(rule: &Rule) -> Option<Lint> {
     Some(error(format!("{}: impossible condition: {what}", rule.source)))
 }
 
-/// `wide` selects every test that `narrow` does.
+/// `wide` selects every test that `narrow` does, and their effects can clash.
 fn overlap(wide: &Rule, narrow: &Rule) -> Option<Lint> {
     let both = Condition::All(vec![wide.when.clone(), narrow.when.clone()]);
     let (is_error, what) = match (&wide.effect, &narrow.effect) {
-        (Effect::Skip, Effect::Skip | Effect::Xfail { .. })
-        | (Effect::Xfail { .. }, Effect::Xfail { .. })
-            if both.is_satisfiable() != Some(true) =>
-        {
-            return None;
-        }
-        (Effect::Skip, Effect::Skip | Effect::Xfail { .. }) if narrow.when.implies(&wide.when) => {
+        _ if both.is_satisfiable() != Some(true) => return None,
+        (Effect::Skip, _) if narrow.when.implies(&wide.when) => {
             (true, "which skips these tests wherever this rule would apply".into())
         }
         (Effect::Skip, Effect::Xfail { .. }) if wide.source != narrow.source => {
             (false, format!("whose skip wins where `{both}`"))
         }
-        (Effect::Xfail { fails, .. }, Effect::Xfail { fails: other, .. }) if fails == other => {
+        (Effect::Xfail { .. }, _) => {
             (true, format!("which expects the same failure where `{both}`"))
         }
         _ => return None,

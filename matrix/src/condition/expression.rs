@@ -6,7 +6,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Every report carries every rule, and few of them ever meet a failure. So one that was stored is compiled only when it is used.
+/// Every report carries every rule, and few of them ever meet a failure. So it is compiled only when it is used.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String", description = "A regular expression.")]
@@ -16,10 +16,10 @@ pub struct Expression {
 }
 
 impl Expression {
-    /// Compiles it at once, which also shows whether it is too large.
+    /// Compiles it once, only to see that it is not too large.
     pub fn new(text: &str) -> Result<Self, String> {
-        let compiled = Regex::new(text).map_err(refusal)?;
-        Ok(Self { text: text.to_owned(), compiled: Arc::new(Some(compiled).into()) })
+        Regex::new(text).map_err(refusal)?;
+        Ok(Self { text: text.to_owned(), compiled: Arc::default() })
     }
 
     pub fn is_match(&self, text: &str) -> bool {

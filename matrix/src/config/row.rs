@@ -50,8 +50,6 @@ pub(super) struct Settings {
     pub(super) expect: Option<Condition>,
     pub(super) optional: Option<Condition>,
     pub(super) trusts_keys: bool,
-    /// How much of this every row gets a copy of.
-    pub(super) bytes: usize,
 }
 
 impl Reader<'_> {

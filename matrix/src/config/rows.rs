@@ -113,13 +113,6 @@ impl RowSettings {
             expect: reader.condition(self.expect.as_ref())?,
             optional: reader.condition(self.optional.as_ref())?,
             trusts_keys: self.check_keys == Some(false),
-            bytes: self
-                .runs_on
-                .iter()
-                .flatten()
-                .map(String::len)
-                .chain(self.expect.iter().map(|RawCondition(node)| node.bytes()))
-                .sum(),
         })
     }
 
@@ -284,8 +277,8 @@ impl<'a> Rows<'a> {
         groups: &[&str],
         place: &Node,
     ) -> Result<(), InputError> {
-        self.bytes += settings.bytes
-            + entries.iter().map(|(key, value)| key.bytes() + value.bytes()).sum::<usize>();
+        let row = self.reader.row(entries, settings, groups)?;
+        self.bytes += text_bytes(&row);
         if self.by_id.len() >= MAX_ROWS || self.bytes as u64 > MAX_TEXT_BYTES {
             let refusal = format!(
                 "more than {MAX_ROWS} rows, or {} MiB in all of them",
@@ -293,8 +286,7 @@ impl<'a> Rows<'a> {
             );
             return Err(self.locate(place.mistake(refusal)));
         }
-        self.insert(self.reader.row(entries, settings, groups)?, place)
-            .map_err(|mistake| self.locate(mistake))
+        self.insert(row, place).map_err(|mistake| self.locate(mistake))
     }
 
     /// A row that several tiers list is one row.
@@ -314,4 +306,11 @@ impl<'a> Rows<'a> {
         twin.tiers.extend(row.tiers);
         Ok(())
     }
+}
+
+/// Axes, groups and the section's settings give every row a copy of their text.
+fn text_bytes(row: &PlannedRow) -> usize {
+    let keys = row.keys.iter().flat_map(|(key, value)| [key, value]);
+    let conditions = row.expect.iter().map(|expect| expect.condition.to_string().len());
+    keys.chain(&row.tiers).chain(&row.runs_on).map(String::len).chain(conditions).sum()
 }

@@ -109,15 +109,16 @@ fn selected<T>(
     Ok(names)
 }
 
-/// The value of a key that means nothing without one of the effects `needed`.
+/// The value of a `key` that means nothing without one of the `effects`.
 fn refinement<'a, T>(
     key: &str,
     value: Option<&'a Placed<T>>,
-    (needed, is_there): (&str, bool),
+    effects: &[(&str, &Option<RawCondition>)],
 ) -> Result<Option<&'a T>, Mistake> {
     match value {
-        Some(stray) if !is_there => {
-            Err(stray.mistake(format!("`{key}` needs {needed} in the same rule")))
+        Some(stray) if effects.iter().all(|(_, effect)| effect.is_none()) => {
+            let names: Vec<_> = effects.iter().map(|&(name, _)| name).collect();
+            Err(stray.mistake(format!("`{key}` needs `{}` in the same rule", names.join("` or `"))))
         }
         _ => Ok(value.map(|placed| &placed.value)),
     }
@@ -133,18 +134,17 @@ impl RuleEntry {
     }
 
     fn effects(&self, reader: &Reader) -> Result<Vec<(Condition, Effect)>, Mistake> {
-        let (xfail, flaky) = (("`xfail`", self.xfail.is_some()), ("`flaky`", self.flaky.is_some()));
-        let either = ("`xfail` or `flaky`", xfail.1 || flaky.1);
+        let (xfail, flaky) = (("xfail", &self.xfail), ("flaky", &self.flaky));
         let fails = FailureFilter {
-            message: refinement("message", self.message.as_ref(), either)?.cloned(),
-            kinds: match refinement("fails", self.fails.as_ref(), either)? {
+            message: refinement("message", self.message.as_ref(), &[xfail, flaky])?.cloned(),
+            kinds: match refinement("fails", self.fails.as_ref(), &[xfail, flaky])? {
                 Some(kinds) => kinds.iter().map(|&Chosen(kind)| kind).collect(),
                 None => vec![FailureKind::Failure],
             },
         };
-        let strict = *refinement("strict", self.strict.as_ref(), xfail)?.unwrap_or(&true);
-        let retries =
-            *refinement("retries", self.retries.as_ref(), flaky)?.unwrap_or(&DEFAULT_FLAKY_RETRIES);
+        let strict = *refinement("strict", self.strict.as_ref(), &[xfail])?.unwrap_or(&true);
+        let retries = *refinement("retries", self.retries.as_ref(), &[flaky])?
+            .unwrap_or(&DEFAULT_FLAKY_RETRIES);
         if let (Some(kinds), Some(_)) = (&self.fails, &self.flaky)
             && fails.kinds.iter().any(|kind| kind.is_fatal())
         {

@@ -13,7 +13,7 @@ use crate::condition::parse_fact_name;
 use crate::diagnostic::{InputError, Mistake};
 use crate::text::suggestion;
 use crate::version::is_version;
-use crate::yaml::{Document, Node, Placed, Shape, mapping};
+use crate::yaml::{Document, Node, Shape, mapping};
 
 const VERSION: u32 = 1;
 
@@ -50,7 +50,7 @@ impl FactSheet {
 mapping! {
     struct Declaration {
         /// That of the format.
-        version: Placed<String>,
+        version: u32,
         /// The value of each fact.
         facts: Node,
         /// Why some others are unknown.
@@ -62,14 +62,14 @@ mapping! {
 
 fn declared(sheet: &Node) -> Result<Facts, Mistake> {
     let shape = r#"a facts file looks like {"facts": {"os": "windows", "gpu.cc": "7.5"}}"#;
+    if let Some(version) = sheet.get("version")
+        && version.text()? != VERSION.to_string()
+    {
+        return Err(version.mistake(crate::files::newer_format("facts file", version.text()?)));
+    }
     let declaration: Declaration = sheet.read().map_err(|mistake| {
         if sheet.get("facts").is_some() { mistake } else { mistake.help(shape) }
     })?;
-    if let Some(version) =
-        declaration.version.filter(|version| version.value != VERSION.to_string())
-    {
-        return Err(version.mistake(crate::files::newer_format("facts file", &version.value)));
-    }
     let mut facts = Facts::default();
     facts.unknown.extend(declaration.unknown.unwrap_or_default());
     let listed = declaration.facts.ok_or_else(|| sheet.mistake("no `facts`").help(shape))?;

@@ -21,13 +21,13 @@ pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool
     let mut failing = HashSet::new();
     let each = |found: Found| match found {
         Found::Test { id, .. } => batch.ids.push(id.to_owned()),
-        Found::Attempt(attempt) => {
-            if matches!(attempt.seen.outcome, Outcome::Failed | Outcome::XpassedStrict) {
-                failing.insert(attempt.test);
-            } else if attempt.retry && attempt.seen.outcome == Outcome::Passed {
-                failing.remove(&attempt.test);
+        Found::Attempt { test, ms, retry, seen } => {
+            if matches!(seen.outcome, Outcome::Failed | Outcome::XpassedStrict) {
+                failing.insert(test);
+            } else if retry && seen.outcome == Outcome::Passed {
+                failing.remove(&test);
             }
-            batch.attempts.push(Attempt { session, ..attempt });
+            batch.attempts.push(Attempt { session, test, ms, retry, seen });
             if batch.attempts.len() == ATTEMPTS_AT_ONCE {
                 batch.write(report);
             }

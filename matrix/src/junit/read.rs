@@ -13,7 +13,6 @@ use quick_xml::{Reader, XmlVersion};
 use super::case::{self, Case, Child, Tag};
 use crate::names::Names;
 use crate::observation::{Observation, Outcome};
-use crate::report::Attempt;
 
 const MAX_DEPTH: usize = 64;
 /// A test case is held in memory whole, with all that it printed.
@@ -42,9 +41,16 @@ pub(crate) enum Unusable {
 
 pub(crate) enum Found<'a> {
     /// The next test, before its first attempt. `name` is the number of `id` in the [`Names`].
-    Test { id: &'a str, name: u32 },
-    /// Of session 0.
-    Attempt(Attempt),
+    Test {
+        id: &'a str,
+        name: u32,
+    },
+    Attempt {
+        test: u32,
+        ms: u32,
+        retry: bool,
+        seen: Observation,
+    },
 }
 
 /// Gives `visit` what `input` holds. Whatever came before an error has been visited.
@@ -96,14 +102,12 @@ pub(crate) fn read(
             Err(other) => break Err(other),
         }
     };
-    if reader.get_ref().get_ref().get_ref().limit() == 0 {
-        return Err(Unusable::TooLarge);
-    }
+
     // A case that was cut off says nothing, unless it had already failed.
     if state.case.as_ref().is_some_and(|case| case.children.iter().any(Child::is_failure)) {
         state.close_case();
     }
-    ended
+    if reader.get_ref().get_ref().get_ref().limit() == 0 { Err(Unusable::TooLarge) } else { ended }
 }
 
 fn ill_formed(cause: impl std::fmt::Display) -> Unusable {
@@ -295,7 +299,7 @@ impl<V: FnMut(Found)> State<'_, V> {
         let mut retry = std::mem::replace(&mut known.suite, suite) == suite;
         let (test, ms) = (known.test, case.ms);
         let mut record = |seen| {
-            (self.visit)(Found::Attempt(Attempt { session: 0, test, ms, retry, seen }));
+            (self.visit)(Found::Attempt { test, ms, retry, seen });
             retry = true;
         };
         if was_interrupted {

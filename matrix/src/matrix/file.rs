@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use super::{Cell, Matrix};
+use super::{Cell, MAX_CELLS, Matrix};
 use crate::files::{FileError, newer_format, write_whole};
 
 /// How every matrix file starts.
@@ -15,7 +15,8 @@ pub const MAGIC: &str = "gpumatrix matrix ";
 const VERSION: u32 = 1;
 /// Ten million results unpack to under 100 MiB.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
-const TOO_LARGE: &str = "unpacked, the matrix is larger than 1 GiB";
+const MAX_PACKED_BYTES: u64 = 256 << 20;
+const TOO_LARGE: &str = "it is larger than 256 MiB, or than 1 GiB unpacked";
 const COMPRESSION_LEVEL: i32 = 2;
 
 impl Matrix {
@@ -36,15 +37,13 @@ impl Matrix {
                 column.cells.iter().map(|cell| (cell.result, cell.ms)).unzip();
             body = postcard::to_extend(&lists, body).map_err(io::Error::other)?;
         }
-        if body.len() as u64 >= MAX_UNPACKED_BYTES {
-            return Err(io::Error::other(TOO_LARGE));
-        }
+        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        let packed = compressor.compress(&body)?;
+        // What could not be opened again is not written.
+        unpacked_size(&packed)?;
         writeln!(out, "{MAGIC}{VERSION}")?;
-        let mut frame = zstd::Encoder::new(out, COMPRESSION_LEVEL)?;
-        frame.include_checksum(true)?;
-        frame.set_pledged_src_size(Some(body.len() as u64))?;
-        frame.write_all(&body)?;
-        frame.finish().map(drop)
+        out.write_all(&packed)
     }
 
     pub fn decode(input: impl Read) -> Result<Self, String> {
@@ -64,11 +63,16 @@ impl Matrix {
 
     fn unpack(input: impl Read) -> Result<Self, Box<dyn std::error::Error>> {
         let mut packed = Vec::new();
-        input.take(MAX_UNPACKED_BYTES).read_to_end(&mut packed)?;
+        input.take(MAX_PACKED_BYTES).read_to_end(&mut packed)?;
         let body = zstd::bulk::decompress(&packed, unpacked_size(&packed)?)?;
         let (json, mut lists) =
             body.split_at(memchr::memchr(b'\n', &body).map_or(body.len(), |end| end + 1));
         let mut matrix: Self = serde_json::from_str(str::from_utf8(json)?)?;
+        if matrix.suites.iter().map(|suite| suite.tests.len() * suite.columns.len()).sum::<usize>()
+            > MAX_CELLS
+        {
+            return Err(format!("it has more than {MAX_CELLS} cells").into());
+        }
         for suite in &mut matrix.suites {
             for column in &mut suite.columns {
                 let (results, durations): (Vec<u32>, Vec<u32>);
@@ -91,7 +95,7 @@ impl Matrix {
     }
 }
 
-/// Found without holding any of it, so that a few bytes cannot claim a gigabyte and then be refused.
+/// Found without holding the contents, so that refusing too much of them takes no memory.
 fn unpacked_size(packed: &[u8]) -> io::Result<usize> {
     let size = match zstd::zstd_safe::get_frame_content_size(packed) {
         Ok(Some(stated)) => stated,
@@ -100,5 +104,6 @@ fn unpacked_size(packed: &[u8]) -> io::Result<usize> {
             &mut io::sink(),
         )?,
     };
-    if size < MAX_UNPACKED_BYTES { Ok(size as usize) } else { Err(io::Error::other(TOO_LARGE)) }
+    let fits = size < MAX_UNPACKED_BYTES && (packed.len() as u64) < MAX_PACKED_BYTES;
+    if fits { Ok(size as usize) } else { Err(io::Error::other(TOO_LARGE)) }
 }

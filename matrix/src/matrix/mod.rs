@@ -17,6 +17,9 @@ use crate::report::{Origin, Source};
 use crate::rule::Rule;
 use crate::verdict::{Counts, Judgement, Status, Verdict};
 
+/// Each takes 8 bytes, even where a row lacks that test of its suite.
+pub(crate) const MAX_CELLS: usize = 250_000_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix {
     pub origin: Origin,

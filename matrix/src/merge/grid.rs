@@ -76,7 +76,7 @@ fn markers(suite: &str, roster: &[Member], tests: &Tests) -> BTreeMap<String, BT
     markers
 }
 
-/// Columns are judged over the tests of all suites. This is one without the cells that stayed empty.
+/// A column with cells only for the `tests` that its row has, out of those of all suites.
 struct Packed {
     column: Column,
     tests: FixedBitSet,

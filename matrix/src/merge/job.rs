@@ -117,7 +117,14 @@ fn read(input: Input, options: &MergeOptions, names: &mut Names) -> Reading {
         let mut session = Session { info, is_closed: true, ..Session::default() };
         let each = |found: Found| match found {
             Found::Test { name, .. } => session.names.push(name),
-            Found::Attempt(attempt) => session.attempts.push(builder.numbered(attempt)),
+            Found::Attempt { test, ms, retry, seen } => {
+                session.attempts.push(Attempt {
+                    test,
+                    observation: builder.number(seen),
+                    ms,
+                    retry,
+                });
+            }
         };
         let flaw = junit::read(file, names, each).err();
         builder.sessions.push(session);
@@ -210,24 +217,19 @@ impl<'a> Builder<'a> {
                 self.session(session)?.share = Some((whole, own));
             }
             Record::Start { .. } => {}
-            Record::Result(attempt) => {
-                let (session, attempt) = (attempt.session, self.numbered(attempt));
+            Record::Result(report::Attempt { session, test, ms, retry, seen }) => {
+                let observation = self.number(seen);
                 let session = self.session(session)?;
-                if attempt.test as usize >= session.names.len() {
-                    return Err(format!("there is no test {}", attempt.test));
+                if test as usize >= session.names.len() {
+                    return Err(format!("there is no test {test}"));
                 }
-                session.attempts.push(attempt);
+                session.attempts.push(Attempt { test, observation, ms, retry });
             }
             Record::Problem(problem) => self.problems.push(problem),
             Record::SessionEnd { session, .. } => self.session(session)?.is_closed = true,
             Record::End(closing) => self.closing = Some(closing),
         }
         Ok(())
-    }
-
-    fn numbered(&mut self, attempt: report::Attempt) -> Attempt {
-        let report::Attempt { test, ms, retry, seen, .. } = attempt;
-        Attempt { test, observation: self.number(seen), ms, retry }
     }
 
     fn number(&mut self, mut observation: Observation) -> u32 {

@@ -16,14 +16,11 @@ mod spellings;
 
 use std::path::PathBuf;
 
-use crate::matrix::Matrix;
+use crate::matrix::{MAX_CELLS, Matrix};
 use crate::plan::Plan;
 use crate::redact::Redactor;
 use crate::rule::{Rule, RuleSet};
 use crate::text::with_commas;
-
-/// Each takes 8 bytes, whether or not the row has the test.
-const MAX_CELLS: usize = 250_000_000;
 
 pub struct MergeOptions<'a> {
     /// Without one, nothing can be known to be missing.

@@ -144,18 +144,6 @@ impl Node {
         T::read(self)
     }
 
-    /// How much text it holds, with its aliases expanded.
-    pub(crate) fn bytes(&self) -> usize {
-        match &self.shape {
-            Shape::Null => 0,
-            Shape::Scalar(text) => text.len(),
-            Shape::List(items) => items.iter().map(Self::bytes).sum(),
-            Shape::Map(entries) => {
-                entries.iter().map(|(key, value)| key.bytes() + value.bytes()).sum()
-            }
-        }
-    }
-
     /// The items of a list. A lone value is a list of one, and nothing is an empty list.
     pub(crate) fn items(&self) -> &[Node] {
         match &self.shape {

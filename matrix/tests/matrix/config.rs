@@ -103,6 +103,7 @@ fn files_read_the_same_however_they_were_saved() {
     let untidy = "\u{feff}{\r\n\t\"facts\": {\"gpu.driver_model\": \"WDDM\", \"driver.cuda\": 13.10, \"gpu.tma\": \"False\"}\r\n}\r\n";
     assert_eq!(read(untidy.into()), Ok(clean.clone()));
     assert_eq!(read(untidy.encode_utf16().flat_map(u16::to_le_bytes).collect()), Ok(clean));
+    assert!(read(br#"{"new": 1, "version": 2}"#.into()).unwrap_err().contains("upgrade"));
     assert!(read(br#"{"os": "linux"}"#.into()).unwrap_err().contains("unknown key `os`"));
     assert!(
         read(br#"{"facts": {"gpu.cc": "sm_90"}}"#.into()).unwrap_err().contains("is a version")
@@ -113,12 +114,18 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
-fn lints_stop_comparing_where_too_many_rules_name_the_same_tests() {
-    let rules = (0..150).map(|number| format!("- {{tests: a, timeout: {}s}}\n", number + 1));
-    let lints =
-        gpumatrix_matrix::lint::check(&parse(&format!("rules:\n{}", rules.collect::<String>())));
+fn lints_see_past_any_number_of_rules_that_cannot_clash_and_refuse_too_many_that_can() {
+    let errors = |rule: &str| {
+        let rules =
+            format!("rules:\n{}{}", rule.repeat(500), "- {tests: b, skip: wsl}\n".repeat(2));
+        let lints = gpumatrix_matrix::lint::check(&parse(&rules)).into_iter();
+        lints.filter(|lint| lint.is_error).map(|lint| lint.message).collect::<Vec<_>>()
+    };
     assert!(
-        matches!(&lints[..], [only] if !only.is_error && only.message.contains("not compared"))
+        matches!(&errors("- {tests: '*', flaky: true}\n")[..], [only] if only.contains("overlaps"))
+    );
+    assert!(
+        matches!(&errors("- {tests: a, skip: true}\n")[..], [only] if only.contains("too many"))
     );
 }
 

@@ -118,15 +118,13 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let (baseline, store) = arguments.keeping.open(history)?;
     let mut matrix = merged(&arguments.paths, plan.as_ref(), config)?;
     let kept = block_on(async { Ok(keep(&mut matrix, baseline, store.as_ref()).await) })?;
+    if let Some(path) = &arguments.output {
+        matrix.save(path)?;
+    }
     if !matches!(arguments.format, Format::Text) {
         diagnose(&matrix);
     }
-    let (saved, status) = std::thread::scope(|scope| {
-        let saving = scope.spawn(|| arguments.output.iter().try_for_each(|path| matrix.save(path)));
-        let status = show(&matrix, arguments.format, config, history);
-        (saving.join().expect("saving does not panic"), status)
-    });
-    saved?;
+    let status = show(&matrix, arguments.format, config, history);
     // Freeing a million cells one by one would only delay the exit.
     std::mem::forget(matrix);
     Ok(status?.max(kept))

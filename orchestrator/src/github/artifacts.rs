@@ -1,6 +1,6 @@
 //! Matrices in workflow artifacts. An archive is only ever read in memory, within limits.
 
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{BufRead, BufReader, Cursor};
 
 use gpumatrix_agent::console::say;
 use gpumatrix_matrix::matrix::{MAGIC, Matrix};
@@ -164,7 +164,7 @@ fn unzip(archive: &[u8]) -> Result<Matrix, String> {
     for index in 0..archive.len() {
         let mut file = BufReader::new(archive.by_index(index).map_err(|error| error.to_string())?);
         if file.fill_buf().is_ok_and(|start| start.starts_with(MAGIC.as_bytes())) {
-            return Matrix::decode(file.take(MOST_BYTES as u64));
+            return Matrix::decode(file);
         }
     }
     Err("it holds no matrix".into())

@@ -49,11 +49,20 @@ fn results() {
 }
 
 #[test]
+fn a_case_that_printed_too_much_has_still_failed() {
+    let project = Project::new();
+    project
+        .write("a.xml", r#"<testsuite><testcase name="a"><failure message="boom"/><system-out>"#);
+    project.tool("truncate", "-s 129M a.xml");
+    within_mib(&project, 768, "merge a.xml").exits(1).prints("boom").prints("larger than 128 MiB");
+}
+
+#[test]
 fn a_matrix_that_unpacks_to_too_much() {
     let (project, zeros) = (Project::new(), vec![0; 64 << 20]);
     let frames = zstd::encode_all(&zeros[..], 1).unwrap().repeat(20);
     project.write("matrix.gmx", [&b"gpumatrix matrix 1\n"[..], &frames].concat());
-    within_mib(&project, 128, "show matrix.gmx").exits(2).says("larger than 1 GiB");
+    within_mib(&project, 128, "show matrix.gmx").exits(2).says("1 GiB unpacked");
 }
 
 #[test]
