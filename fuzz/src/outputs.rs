@@ -27,9 +27,11 @@ pub(crate) fn stored(matrix: &Matrix) {
     assert_eq!(Matrix::decode(&file[..]).as_ref(), Ok(matrix));
 }
 
-/// Showing takes far longer than reading, so where every input gives a matrix, only some are shown.
+/// Showing takes far longer than reading, so where every input gives a matrix, the fuzzer shows only some.
 pub(crate) fn sampled(matrix: &Matrix, input: &[u8]) {
-    if input.iter().fold(0, |parity, byte| parity ^ byte) % 16 == 0 {
+    if !cfg!(feature = "libfuzzer-sys")
+        || input.iter().fold(0, |parity, byte| parity ^ byte) % 16 == 0
+    {
         all(matrix);
     } else {
         stored(matrix);

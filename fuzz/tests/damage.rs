@@ -24,12 +24,8 @@ fn every_reader_stands_seeded_damage() {
     for reader in READERS {
         let seed = (reader.seed)();
         assert!((reader.check)(&seed), "{}", reader.name);
-        let cases = Config {
-            cases: 100,
-            rng_seed: RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..Config::default()
-        };
+        let cases =
+            Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
         let outcome = TestRunner::new(cases).run(
             &prop::collection::vec(any::<(Index, u8)>(), 0..4),
             |harms| {
