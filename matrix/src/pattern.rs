@@ -38,7 +38,7 @@ impl PatternSet {
                 None => wordless.push(index),
             }
         }
-        // A DFA searches twice as fast, and a large one takes longer to build than it saves.
+        // A DFA searches faster, but a large one takes longer to build than it saves.
         let is_small = uses.keys().map(|word| word.len()).sum::<usize>() < 20_000;
         Self {
             patterns: patterns.iter().map(|pattern| Pattern::new(pattern)).collect(),

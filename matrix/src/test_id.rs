@@ -13,7 +13,7 @@ pub fn split_parameters(id: &str) -> (&str, &str) {
 
 /// The Python file of a pytest node id.
 pub fn file(id: &str) -> Option<&str> {
-    // Searching for a character is several times as fast as searching for a string.
+    // Searching for a character spares setting up a search for a string.
     let end = id.match_indices(':').find(|&(colon, _)| id[colon..].starts_with("::"));
     let path = &id[..end.map_or(id.len(), |(colon, _)| colon)];
     path.strip_suffix(".py").map(|_| path)

@@ -54,7 +54,8 @@ struct CauseSummary<'a> {
 }
 
 pub fn summary(matrix: &Matrix) -> Summary<'_> {
-    let (standings, status) = (matrix.standings(), matrix.status());
+    let standings = matrix.standings();
+    let status = matrix.status_given(&standings);
     let rows = matrix.rows.iter().zip(&standings).map(|(row, standing)| RowSummary {
         id: &row.id,
         status: standing.status,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use gpumatrix_matrix::config::{Config, HarnessKind, check_name, parse_duration};
+use gpumatrix_matrix::config::{Config, HarnessKind, parse_duration, parse_name};
 use gpumatrix_matrix::facts::{FactSheet, Facts};
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::report::Shard;
@@ -17,7 +17,7 @@ pub struct JobArgs {
     #[arg(long, value_name = "ID", env = "GPUMATRIX_ROW", default_value = "local")]
     pub row: String,
     /// The suite [default: the config's only one, or else "default"]
-    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     pub suite: Option<String>,
     /// Declare the machine's facts instead of probing them
     #[arg(long, value_name = "FILE")]

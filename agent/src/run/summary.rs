@@ -60,8 +60,9 @@ pub fn print(matrix: &Matrix, report: &Path, with_traces: bool) {
         say(format_args!("and {} more", with_commas(notable.len() - MOST_LISTED)));
     }
     matrix.all_problems().for_each(|(_, problem)| say(&problem.message));
-    let counts: Counts = matrix.standings().iter().map(|standing| standing.counts).sum();
-    let status = matrix.status();
+    let standings = matrix.standings();
+    let counts: Counts = standings.iter().map(|standing| standing.counts).sum();
+    let status = matrix.status_given(&standings);
     say(format_args!(
         "{counts}; {} (exit {}); report: {}",
         status.words(),

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::facts::Facts;
 use crate::matrix::{Challenge, Matrix, TestResult};
 use crate::report::{Origin, Source};
-use crate::rule::Rule;
+use crate::rule::{Rule, RuleSet};
 use crate::test_id;
 
 #[derive(Default)]
@@ -27,6 +27,19 @@ pub(super) struct Test {
     pub(super) suite: String,
     pub(super) id: String,
     pub(super) markers: Vec<String>,
+}
+
+impl Test {
+    /// The indices of the rules that select it.
+    pub(super) fn selected_by(&self, rules: &RuleSet) -> Vec<u32> {
+        let mut naming = rules.naming(&self.id);
+        naming.retain(|&index| {
+            let rule = &rules.rules()[index as usize];
+            rule.covers_suite(&self.suite)
+                && rule.covers_markers(|marker| self.markers.iter().any(|own| own == marker))
+        });
+        naming
+    }
 }
 
 pub(super) struct RowRecord {
@@ -215,6 +228,11 @@ impl Evidence {
                 .and_then(|&result| run.results.get((result as usize).checked_sub(1)?));
             Sample { run, visit, result }
         })
+    }
+
+    /// The newest sample in which the row has the test.
+    pub(super) fn latest(&self, test: usize, row: usize) -> Option<Sample<'_>> {
+        self.samples(test, row).find(|sample| sample.result.is_some())
     }
 
     /// Whether the test is on the row, as of the last time that the row could tell.

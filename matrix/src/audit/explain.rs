@@ -78,13 +78,9 @@ fn story(evidence: &Evidence, rules: &RuleSet, test: usize, row: usize) -> Optio
         std::ptr::eq(sample.run, latest.run) || sample.run.origin.is_of_default_branch()
     });
     let since = samples.iter().take_while(|sample| verdict(sample) == verdict(&latest)).count();
-    let (id, own) = (&evidence.rows[row].id, &evidence.tests[test]);
-    let naming = rules.naming(&own.id).into_iter().map(|index| &rules.rules()[index as usize]);
-    let naming = naming.filter(|rule| {
-        rule.covers_suite(&own.suite)
-            && rule.covers_markers(|marker| own.markers.iter().any(|own| own == marker))
-    });
-    let described = naming.map(|rule| {
+    let id = &evidence.rows[row].id;
+    let described = evidence.tests[test].selected_by(rules).into_iter().map(|index| {
+        let rule = &rules.rules()[index as usize];
         let facts = &latest.visit.facts;
         let applies = if rule.when.holds(facts) || latest.rule() == Some(rule) {
             "applies"

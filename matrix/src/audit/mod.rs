@@ -130,13 +130,8 @@ pub fn audit(evidence: &Evidence, options: &AuditOptions) -> Vec<Finding> {
     for (number, test) in
         evidence.tests.iter().enumerate().filter(|&(number, _)| evidence.still_exists(number))
     {
-        for index in rules.naming(&test.id) {
-            let rule = &rules.rules()[index as usize];
-            if rule.covers_suite(&test.suite)
-                && rule.covers_markers(|marker| test.markers.iter().any(|own| own == marker))
-            {
-                selected[index as usize].push(number);
-            }
+        for index in test.selected_by(&rules) {
+            selected[index as usize].push(number);
         }
     }
     let is_in_slice =

@@ -30,7 +30,7 @@ impl Auditor<'_> {
         }
         let mut trials = IndexMap::<_, Trial>::new();
         for ((test, row), verdicts) in verdicts {
-            let latest = self.evidence.samples(test, row).find(|sample| sample.result.is_some());
+            let latest = self.evidence.latest(test, row);
             let Some(sample) = latest.filter(|sample| {
                 sample.result.is_some_and(|result| result.verdict() == Verdict::Skipped)
             }) else {

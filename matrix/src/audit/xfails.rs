@@ -112,12 +112,10 @@ impl Auditor<'_> {
         let is_named =
             |attempt: &Observation| attempt.failures.iter().any(|failure| fails.accepts(failure));
         let is_ruled = |&(test, row): &(usize, usize)| {
-            self.evidence.samples(test, row).find(|sample| sample.result.is_some()).is_some_and(
-                |sample| {
-                    Self::applies(rule, sample)
-                        && sample.rule().is_none_or(|winner| winner.effect != Effect::Skip)
-                },
-            )
+            self.evidence.latest(test, row).is_some_and(|sample| {
+                Self::applies(rule, sample)
+                    && sample.rule().is_none_or(|winner| winner.effect != Effect::Skip)
+            })
         };
         // A pass from before the row met the condition, under an older driver say, is beside the point.
         let sign = |sample: Sample| {
@@ -135,8 +133,7 @@ impl Auditor<'_> {
     fn not_exercised(&self, rule: &Rule, tests: &[usize]) -> Option<Finding> {
         let reported =
             || self.rows.iter().map(|&row| &self.evidence.rows[row]).filter(|row| row.has_reported);
-        let latest =
-            |(test, row)| self.evidence.samples(test, row).find(|sample| sample.result.is_some());
+        let latest = |(test, row)| self.evidence.latest(test, row);
         if self
             .cells(tests.iter().copied())
             .filter_map(latest)

@@ -16,7 +16,7 @@ pub use launch::{Launch, Route, SweepSettings};
 pub use listing::ListedSkips;
 pub use suites::{HarnessKind, Suite};
 use values::{Command, Name, RawCondition};
-pub use values::{check_name, parse_duration};
+pub use values::{check_name, parse_duration, parse_name};
 
 use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{InputError, Mistake};

@@ -22,6 +22,11 @@ pub fn check_name(name: &str) -> Result<(), String> {
     ))
 }
 
+/// A name that [`check_name`] accepts.
+pub fn parse_name(name: &str) -> Result<String, String> {
+    check_name(name).map(|()| name.to_owned())
+}
+
 /// A duration such as `90s`, `10m` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_hours(365 * 24);
@@ -37,8 +42,7 @@ pub(super) struct Name(pub(super) String);
 
 impl Typed for Name {
     fn read(node: &Node) -> Result<Self, Mistake> {
-        check_name(node.text()?).map_err(|cause| node.mistake(cause))?;
-        node.read().map(Self)
+        parse_name(node.text()?).map(Self).map_err(|cause| node.mistake(cause))
     }
 
     fn schema() -> Value {

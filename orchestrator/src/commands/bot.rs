@@ -4,7 +4,7 @@ use gpumatrix_agent::cli::block_on;
 use gpumatrix_agent::console::say;
 use gpumatrix_matrix::audit::{Evidence, explain};
 use gpumatrix_matrix::condition::Condition;
-use gpumatrix_matrix::config::{Config, check_name};
+use gpumatrix_matrix::config::{Config, check_name, parse_name};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::markdown::Templates;
@@ -20,7 +20,7 @@ use crate::github::event::{Event, PullRequest, is_commit};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The workflow that `/gpumatrix run` dispatches, with the inputs `sha`, `pr` and `where`
-    #[arg(long, value_name = "FILE", default_value = "gpumatrix-dispatch.yml", value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    #[arg(long, value_name = "FILE", default_value = "gpumatrix-dispatch.yml", value_parser = parse_name)]
     workflow: String,
 }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use gpumatrix_agent::cli::block_on;
 use gpumatrix_agent::console::{is_github_actions, print_text, say};
 use gpumatrix_matrix::changes::Changes;
-use gpumatrix_matrix::config::{Config, check_name};
+use gpumatrix_matrix::config::{Config, parse_name};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::verdict::Status;
@@ -32,10 +32,10 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// The name of the check. Each name has a comment of its own
-    #[arg(long, default_value = DEFAULT_KEY, value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    #[arg(long, default_value = DEFAULT_KEY, value_parser = parse_name)]
     name: String,
     /// The name of the artifacts that hold matrices
-    #[arg(long, value_name = "NAME", default_value = MATRIX_ARTIFACT, value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    #[arg(long, value_name = "NAME", default_value = MATRIX_ARTIFACT, value_parser = parse_name)]
     artifact: String,
     /// Keep a tracking issue, as for the matrix of a sweep
     #[arg(long, conflicts_with = "pr")]

@@ -62,11 +62,8 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let (baseline, store) = arguments.keeping.open(Some(history))?;
     let origin = Origin { event: Some("sweep".into()), ..origin::detect(config.folder()) };
     let folder = Folder::open(&arguments.output, &origin, arguments.resume)?;
-    let options = [
-        &arguments.options[..],
-        &["--challenge-skips".to_owned()][..usize::from(arguments.challenge_skips)],
-    ]
-    .concat();
+    let mut options = arguments.options.clone();
+    options.extend(arguments.challenge_skips.then(|| "--challenge-skips".to_owned()));
 
     let (matrix, kept) = block_on(async {
         let mut shortfalls = sweep::run(

@@ -178,6 +178,13 @@ impl GitHub {
         format!("/repos/{}/{path}", self.repository)
     }
 
+    /// The same with a query, whose values may hold any character.
+    pub(super) fn route_with(&self, path: &str, query: &[(&str, &str)]) -> String {
+        let mut encoder = self.base.clone();
+        encoder.query_pairs_mut().extend_pairs(query);
+        self.route(format!("{path}?{}", encoder.query().unwrap_or_default()))
+    }
+
     async fn once(
         &self,
         method: &Method,

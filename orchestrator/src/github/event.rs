@@ -107,14 +107,10 @@ impl Event {
             return Ok(Some(number));
         }
         // The payload's own list of pull requests is empty for a fork.
-        let mut query = github.base.clone();
-        query.query_pairs_mut().append_pair(
-            "head",
-            &format!("{}:{}", source.split('/').next().unwrap_or_default(), run("head_branch")),
-        );
-        let open: Vec<PullRequest> = github
-            .list(&github.route(format!("pulls?{}", query.query().unwrap_or_default())))
-            .await?;
+        let head =
+            format!("{}:{}", source.split('/').next().unwrap_or_default(), run("head_branch"));
+        let open: Vec<PullRequest> =
+            github.list(&github.route_with("pulls", &[("head", &head)])).await?;
         let is_ours = |pull: &PullRequest| {
             pull.head.sha == run("head_sha") && pull.head.repo["full_name"] == source
         };

@@ -55,11 +55,9 @@ impl GitHub {
         marker: &Marker,
     ) -> Result<Option<(Issue, Stamp, String)>, ApiError> {
         let login = self.login().await?;
-        let mut query = self.base.clone();
-        query.query_pairs_mut().append_pair("state", "all").append_pair("creator", login);
         let mut found = None;
         self.pages(
-            &self.route(format!("issues?{}", query.query().unwrap_or_default())),
+            &self.route_with("issues", &[("state", "all"), ("creator", login)]),
             |page: Vec<Issue>| {
                 found = page.into_iter().filter(|issue| issue.pull_request.is_null()).find_map(
                     |issue| {
