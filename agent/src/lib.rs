@@ -1,5 +1,5 @@
 //! The GPU side of gpumatrix: [`probe`] finds out what the machine is, and [`run`] supervises a test
-//! command on it through one of the `harness` adapters.
+//! command on it through a `harness`. Imports go one way: `run` → `harness` → `probe` → `process`.
 
 pub mod cli;
 pub mod console;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::verdict::Status;
 use miette::{IntoDiagnostic, miette};
 use serde::{Deserialize, Serialize};
@@ -68,7 +68,7 @@ impl Order {
         let mut stop = std::pin::pin!(stop);
         let mut run = async |mut command: Command, cleans_up: bool| {
             let start = || {
-                for name in crate::run::context::WITHHELD
+                for name in crate::process::WITHHELD
                     .iter()
                     .copied()
                     .chain(self.withheld.iter().map(String::as_str))
@@ -85,8 +85,8 @@ impl Order {
                 Tree::spawn(command)
             };
             let mut tree = start().map_err(|error| format!("did not start: {error}"))?;
-            let ending = tokio::select! {
-                ending = tree.wait() => ending,
+            let status = tokio::select! {
+                status = tree.wait() => status,
                 () = &mut stop => {
                     tree.interrupt_child();
                     let _ = timeout(TIME_TO_STOP, tree.wait()).await;
@@ -94,7 +94,7 @@ impl Order {
                 }
             };
             // A set-up command may leave a service running for the suites.
-            Ok((ending, (!cleans_up).then_some(tree)))
+            Ok((status, (!cleans_up).then_some(tree)))
         };
         let mut services = Vec::new();
         for line in &self.setup {
@@ -102,17 +102,17 @@ impl Order {
                 .await
                 .map_err(|what| format!("the set-up command `{line}` {what}"))?
             {
-                (Ending::SUCCESS, tree) => services.push(tree),
-                (ending, _) => {
-                    return Err(format!("the set-up command `{line}` ended with {ending}"));
+                (ExitStatus::SUCCESS, tree) => services.push(tree),
+                (status, _) => {
+                    return Err(format!("the set-up command `{line}` ended with {status}"));
                 }
             }
         }
         let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
         command.arg("run").arg("--output").arg(reports).args(&self.arguments);
         match run(command, true).await.map_err(|what| format!("the agent {what}"))? {
-            (Ending::Code(0 | 1 | 3 | 4), _) => Ok(()),
-            (ending, _) => Err(format!("the agent ended with {ending}")),
+            (ExitStatus::Code(0 | 1 | 3 | 4), _) => Ok(()),
+            (status, _) => Err(format!("the agent ended with {status}")),
         }
     }
 }

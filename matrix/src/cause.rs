@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use regex::{Captures, Regex};
 
-use crate::ending::Ending;
+use crate::exit_status::ExitStatus;
 use crate::matrix::Entry;
 use crate::observation::Failure;
 use crate::text::{one_line, visible};
@@ -54,7 +54,7 @@ pub fn group<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Cause<'a>>
 /// A failure in one line.
 pub fn headline(failure: &Failure) -> String {
     let line = one_line(&opening(&failure.message), LONGEST_HEADLINE);
-    match Ending::quoted_in(&failure.message).map(|ending| ending.to_string()) {
+    match ExitStatus::quoted_in(&failure.message).map(|status| status.to_string()) {
         Some(crash) if !line.contains(&crash) => format!("{crash}: {line}"),
         _ if line.is_empty() => "failed without a message".into(),
         _ => line,
@@ -67,7 +67,9 @@ fn opening(message: &str) -> String {
     let mut lines = message.lines().map(str::trim).filter(|line| !line.is_empty());
     match lines.next().unwrap_or_default() {
         // GoogleTest puts its own word on a line before the test's.
-        "Failed" => ["Failed"].into_iter().chain(lines.next()).collect::<Vec<_>>().join(": "),
+        first if first == "Failed" || first.starts_with("rank ") && first.ends_with(": Failed") => {
+            [first].into_iter().chain(lines.next()).collect::<Vec<_>>().join(": ")
+        }
         first if first.ends_with(':') => format!("{first} {}", lines.next().unwrap_or_default()),
         first => first.to_owned(),
     }
@@ -79,7 +81,7 @@ pub(crate) fn signature(failure: &Failure) -> String {
         let varying = r"\[(?u:.*)\]|(?:/tmp/|\\Temp\\)(?u:[^ '\x22]*)|\b0x[[:xdigit:]]+|-?\b\d+(?:\.\d+)?(?:e[-+]?\d+)?";
         Regex::new(&format!("(?-u){kept}|{varying}")).expect("a valid regex")
     });
-    if let Some(crash) = Ending::quoted_in(&failure.message) {
+    if let Some(crash) = ExitStatus::quoted_in(&failure.message) {
         return crash.to_string();
     }
     let line = opening(&failure.message);

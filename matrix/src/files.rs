@@ -1,7 +1,7 @@
 //! Reading the small text files that people write, and writing files whole.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 /// The most that a config, matrix, plan, facts or template file may hold.
@@ -52,6 +52,17 @@ pub fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
         .and_then(|file| file.take(limit).read_to_end(&mut bytes))
         .map_err(|error| FileError::new(path, error))?;
     Ok(bytes)
+}
+
+/// Reads at most the last `limit` bytes.
+pub fn read_end(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
+    let read = || {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+        file.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().map_err(|error: io::Error| FileError::new(path, error))
 }
 
 /// Writes `path` so that it appears whole or not at all.

@@ -10,7 +10,7 @@ pub mod changes;
 pub mod condition;
 pub mod config;
 pub mod diagnostic;
-pub mod ending;
+pub mod exit_status;
 pub mod facts;
 pub mod files;
 pub mod junit;

@@ -189,7 +189,7 @@ impl Observation {
     }
 
     /// Keeps what verdicts and causes need, and frees the rest.
-    pub(crate) fn drop_details(&mut self) {
+    pub fn drop_details(&mut self) {
         self.output = String::new();
         self.failures.iter_mut().for_each(|failure| failure.trace = String::new());
     }

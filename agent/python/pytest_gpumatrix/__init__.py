@@ -1,6 +1,18 @@
 """Tells the gpumatrix agent what pytest does, and does what the agent answers.
 
-It holds no rule logic. `agent/src/harness/pytest/protocol.rs` defines the messages.
+The plugin decides nothing: rules, blame, retries and the order of work are the agent's.
+`agent/src/harness/pytest/protocol.rs` defines the messages. Outside `gpumatrix run` it is inert,
+unless a project sets `gpumatrix_rules`.
+
+| Module | Job |
+|---|---|
+| `process` | Greets the agent, and sets the other parts up |
+| `collection`, `ties` | Lists the tests, and which of them must stay together |
+| `running`, `phases`, `context` | Reports each test as it runs |
+| `shutdown` | Hands the session over to a fresh process, or reports its exit status |
+| `journal`, `coverage_data` | Keeps pytest's outputs whole across processes |
+| `controller`, `worker`, `relay` | Lets the agent hand out the tests under xdist |
+
 PYTEST_DONT_REWRITE
 """
 
@@ -13,7 +25,10 @@ from collections.abc import Generator
 import pytest
 
 ADDRESS = "GPUMATRIX_AGENT"
-WORKER_OF = "GPUMATRIX_WORKER_OF"
+# Set for an xdist worker: its controller's name and its own slot.
+WORKER = "GPUMATRIX_WORKER"
+# Set for a copy of the command that is to become a worker: where its controller listens.
+CONTROLLER = "GPUMATRIX_CONTROLLER"
 HOME = os.path.dirname(os.path.dirname(__file__))
 # With any of these options, pytest runs no test.
 INQUIRIES = "help version markers collectonly showfixtures show_fixtures_per_test cacheshow setuponly setupplan"
@@ -37,16 +52,26 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     listed = getattr(early_config.pluginmanager, "_plugin_distinfo", [])
     listed[:] = [entry for entry in listed if entry[0] is not sys.modules[__name__]]
     if os.environ.get(ADDRESS):
-        worker_of = os.environ.pop(WORKER_OF, None)
-        hidden = hide_from_children()
-        early_config.add_cleanup(lambda: os.environ.update(hidden))
-        options = vars(early_config.known_args_namespace)
-        if not any(options.get(option) for option in INQUIRIES.split()):
-            from .process import Process
-
-            process = Process(early_config, hidden[ADDRESS], worker_of)
-            early_config.pluginmanager.register(process, "gpumatrix-process")
+        connect(early_config)
     yield
+
+
+def connect(config: pytest.Config) -> None:
+    from .coverage_data import exclude_plugin
+
+    exclude_plugin(config)
+    if CONTROLLER in os.environ:
+        from .relay import become_worker
+
+        become_worker(config, os.environ.pop(CONTROLLER), os.environ[WORKER])
+    worker = os.environ.pop(WORKER, None)
+    hidden = hide_from_children()
+    config.add_cleanup(lambda: os.environ.update(hidden))
+    options = vars(config.known_args_namespace)
+    if not any(options.get(option) for option in INQUIRIES.split()):
+        from .process import Process
+
+        config.pluginmanager.register(Process(config, hidden[ADDRESS], worker), "gpumatrix-process")
 
 
 def hide_from_children() -> dict[str, str]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from .accounts import account
 from .collection import listing
 from .interpreter import describe, encode, from_json
+from .phases import describe_phase
 
 
 class Advice:
@@ -39,7 +39,7 @@ class Advice:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        opening = {"rootdir": str(config.rootpath), "interpreter": describe(), "listing": listing(items, len(items))}
+        opening = {"rootdir": str(config.rootpath), "interpreter": describe(), "listing": listing(config, items, [])}
         for position, (skip, xfail) in enumerate(self.ask(opening)):
             if skip:
                 items[position].add_marker(pytest.mark.skip(reason=skip))
@@ -53,7 +53,7 @@ class Advice:
             return
         position, reason, is_strict = self.xfails[item]
         if report.failed:
-            if excuse := self.ask([position, account(report, call.excinfo and call.excinfo.value, item)]):
+            if excuse := self.ask([position, describe_phase(report, call.excinfo and call.excinfo.value, item)]):
                 report.outcome, report.wasxfail = "skipped", excuse
         elif report.passed and call.when == "call":
             if is_strict:

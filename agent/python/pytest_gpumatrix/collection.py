@@ -1,4 +1,4 @@
-"""Lists the tests for the agent, and collects a file late or never where it says so."""
+"""Lists the tests for the agent, and learns which of them are this process's to run."""
 
 from __future__ import annotations
 
@@ -7,130 +7,105 @@ from typing import Any
 
 import pytest
 
-from .accounts import account, inner_name, is_in_force
 from .link import Link
+from .phases import describe_phase
+from .ties import find_ties
 
 BUILT_IN_MARKERS = {"parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings"}
 
 
-def has_lasting_fixture(item: pytest.Item) -> bool:
-    """Whether it sets up something of the project's that would still be there when a later file is imported."""
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
-    lasting = (fixture for found in definitions for fixture in found if fixture.scope in ("session", "package"))
-    return any(not fixture.func.__module__.startswith(("_pytest", "xdist")) for fixture in lasting)
+def inner_name(node: Any) -> str:
+    """The part of a node id after the file, without the group that xdist may have added."""
+    name = str(node.nodeid).partition("::")[2]
+    before, own, _ = name.rpartition(node.name)
+    return before + own if own else name
 
 
-def count_excuses(item: pytest.Item) -> int:
-    """How many of its skips and xfails are in force. If that differs from the leader's, so did the import."""
-    marks = [mark for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")]
-    owner = getattr(item, "cls", None)
-    holders = owner, getattr(owner, getattr(item, "originalname", ""), None)
-    skips = sum(bool(getattr(holder, "__unittest_skip__", False)) for holder in holders)
-    return skips + sum(is_in_force(mark) for mark in marks)
-
-
-def listing(items: list[pytest.Item], selected: int, with_excuses: bool = False) -> dict[str, Any]:
+def listing(config: pytest.Config, selected: list[pytest.Item], deselected: list[pytest.Item]) -> dict[str, Any]:
     files: dict[Any, int] = {}
     markers: dict[str, list[int]] = {}
     tests = []
-    for position, item in enumerate(items):
+    for position, item in enumerate(selected + deselected):
         repeat = getattr(getattr(item, "callspec", None), "params", {}).get("__pytest_repeat_step_number")
-        excuses = count_excuses(item) if with_excuses else 0
-        tests.append((files.setdefault(item.path, len(files)), inner_name(item), repeat, excuses))
+        tests.append((files.setdefault(item.path, len(files)), inner_name(item), repeat))
         for marker in {mark.name for mark in item.iter_markers()} - BUILT_IN_MARKERS:
             markers.setdefault(marker, []).append(position)
-    return {"files": list(map(str, files)), "tests": tests, "selected": selected, "markers": markers}
+    return {
+        "files": list(map(str, files)),
+        "tests": tests,
+        "selected": len(selected),
+        "markers": markers,
+        "ties": find_ties(config, selected, markers),
+    }
+
+
+class FileGuard:
+    """Names each file before it is imported, and keeps out those that took an earlier process down."""
+
+    def __init__(self, link: Link, avoided: dict[str, dict[str, Any]]) -> None:
+        self.link, self.avoided = link, avoided
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+            return None
+        path = str(collector.path)
+        fault = self.avoided.get(path)
+        if fault is None:
+            self.link.send(collecting=path)
+            return None
+        if fault["excuse"] is not None:
+            return pytest.CollectReport(collector.nodeid, "skipped", (path, 0, f"Skipped: {fault['excuse']}"), [])
+        collector.config.option.continue_on_collection_errors = True
+        return pytest.CollectReport(collector.nodeid, "failed", fault["text"], [])
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, link: Link, welcome: dict[str, Any]) -> None:
-        self.config, self.link, self.is_fed = config, link, welcome["fed"]
-        self.deferring = welcome["defer"]
-        self.needed_now = set(welcome["files"])
-        self.avoided = set(welcome["avoid"])
-        self.deferred: dict[str, list[pytest.Collector]] = {}
-        self.fresh: list[pytest.Item] = []
+    def __init__(self, config: pytest.Config, link: Link) -> None:
+        self.config, self.link = config, link
+        self.collected: list[pytest.Item] = []
         # The agent knows each item by its place in this list.
         self.items: list[pytest.Item] = []
         self.numbers: dict[pytest.Item, int] = {}
         self.orders: dict[int, dict[str, Any]] = {}
-        self.must_ask = False
-
-    def pytest_sessionstart(self) -> None:
-        # pytest can only find what follows `::` in a file that it has collected.
-        self.deferring = self.deferring and not any("::" in argument for argument in self.config.args)
-
-    @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
-    def pytest_defer_file(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
-            return None
-        path = str(collector.path)
-        if path in self.avoided:
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        if self.deferring and path not in self.needed_now:
-            self.deferred.setdefault(path, []).append(collector)
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        self.link.send(collecting=path)
-        return None
+        # The agent's answer to the listing. An xdist controller collects nothing, and has none.
+        self.assignment: dict[str, Any] = {}
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if not report.passed:
             raised = getattr(getattr(report, "call", None), "excinfo", None)
-            told = account(report, raised and raised.value)
             place = {"file": str(collector.path), "name": inner_name(collector)}
-            if excuse := self.link.ask(uncollected={**place, "account": told}):
+            phase = describe_phase(report, raised and raised.value)
+            if excuse := self.link.ask(not_collected={**place, "phase": phase}):
                 report.outcome, report.longrepr = "skipped", (place["file"], 0, f"Skipped: {excuse}")
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self.fresh.append(item)
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(
-        self, session: pytest.Session, items: list[pytest.Item]
-    ) -> Generator[None, Any, None]:
-        if self.deferring and self.is_fed and not self.needed_now:
-            # While the leader collects, one file brings in the libraries that all of them import.
-            items.extend(self.items_of(session, list(self.deferred)[:1]))
-            hooks = self.config.hook.pytest_collection_finish.get_hookimpls()
-            is_hooked = any(hook.plugin_name.endswith("conftest.py") for hook in hooks)
-            if is_hooked or any(map(has_lasting_fixture, items)):
-                items.extend(self.items_of(session, list(self.deferred)))
-        yield
+        self.collected.append(item)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, Any, None]:
-        keep = self.announce(session.items)
-        if keep is not None:
-            kept = [self.items[number] for number in keep]
-            self.config.hook.pytest_deselected(items=list(set(session.items).difference(kept)))
+        chosen = set(session.items)
+        self.assignment = self.announce(session.items, [item for item in self.collected if item not in chosen])
+        if self.assignment["run"] is not None:
+            numbers = [number for number, _ in self.assignment["replay"]] + self.assignment["run"]
+            kept = [self.items[number] for number in numbers]
+            if others := chosen.difference(kept):
+                self.config.hook.pytest_deselected(items=list(others))
             session.items[:] = kept
         yield
 
-    def announce(self, selected: list[pytest.Item]) -> list[int] | None:
-        """Numbers newly collected items for the agent, and learns what it wants done with them."""
-        chosen = set(selected)
-        batch = [*selected, *(item for item in self.fresh if item not in chosen)]
-        for item in batch:
+    def number(self, item: pytest.Item) -> int:
+        if item not in self.numbers:
+            # A plugin runs an item that it never collected.
+            self.announce([item], [])
+        return self.numbers[item]
+
+    def announce(self, selected: list[pytest.Item], deselected: list[pytest.Item]) -> dict[str, Any]:
+        for item in selected + deselected:
             self.numbers[item] = len(self.items)
             self.items.append(item)
-        self.fresh = []
-        answer = self.link.ask(collected=listing(batch, len(selected), self.is_fed))
-        self.orders.update(answer["orders"])
-        self.must_ask = answer["must_ask"]
-        return answer["keep"]  # type: ignore[no-any-return]
-
-    def items_of(self, session: pytest.Session, paths: list[str]) -> list[pytest.Item]:
-        self.deferring = False
-        collectors = [collector for path in paths for collector in self.deferred.pop(path, [])]
-        return [item for collector in collectors for item in session.genitems(collector)]
-
-    def collect_late(self, session: pytest.Session, path: str) -> None:
-        items = self.items_of(session, [path])
-        # Under plain pytest, no import comes after a fixture. This is the last chance to keep it so.
-        if any(map(has_lasting_fixture, items)):
-            items += self.items_of(session, list(self.deferred))
-        self.config.hook.pytest_collection_modifyitems(session=session, config=self.config, items=items)
-        session.items.extend(items)
-        self.announce(items)
+        assignment: dict[str, Any] = self.link.ask(collected=listing(self.config, selected, deselected))
+        self.orders.update(assignment["orders"])
+        return assignment

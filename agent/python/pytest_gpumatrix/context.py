@@ -18,6 +18,13 @@ else:
 find_loaded.restype = ctypes.c_void_p
 
 
+def initialize_for_sanitizer() -> None:
+    """compute-sanitizer fails a process that never calls CUDA, such as one to which we gave no test."""
+    if "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(DRIVER).cuInit(0)
+
+
 class ContextCheck:
     """Synchronises the current context, if the tests have made one. It never loads the driver."""
 

@@ -1,18 +1,22 @@
 //! Any command that writes JUnit files, such as ctest or nextest.
+//!
+//! Nothing is heard of its tests while it runs. The files that it wrote are imported once it has ended.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use gpumatrix_matrix::config::Suite;
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::junit;
-use gpumatrix_matrix::problem::ProblemKind;
-use gpumatrix_matrix::report::{Closing, SessionInfo};
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_matrix::report::{Record, ReportWriter, SessionInfo};
 use miette::miette;
 
-use super::{Harness, Turn};
-use crate::run::context::Run;
+use super::event::Summary;
+use super::launch::{Context, Launch, Line};
 
 /// How harnesses say that some tests failed: most, make, ctest, Catch2, nextest and cargo.
 const TESTS_FAILED: [i32; 6] = [1, 2, 8, 42, 100, 101];
@@ -37,86 +41,88 @@ fn stops_at_a_failure(command: &[String]) -> bool {
         || words.contains(&"nextest") && !words.contains(&"--no-fail-fast")
 }
 
-pub(crate) struct Junit {
-    /// Absolute globs.
+/// The suite's globs, made absolute.
+pub(super) fn patterns(suite: &Suite) -> miette::Result<Vec<String>> {
+    let folder = glob::Pattern::escape(&crate::origin::real(&suite.cwd).to_string_lossy());
+    let patterns = suite.junit.iter().map(|pattern| {
+        glob::Pattern::new(pattern).map_err(|error| miette!("--junit {pattern}: {}", error.msg))?;
+        Ok(Path::new(&folder).join(pattern).to_string_lossy().into_owned())
+    });
+    patterns.collect()
+}
+
+/// Files, each with what would show that it has been written again.
+type Stamps = BTreeMap<PathBuf, (Option<SystemTime>, u64)>;
+
+fn stamps(patterns: &[String]) -> Stamps {
+    let paths = patterns.iter().flat_map(|pattern| glob::glob(pattern)).flatten().flatten();
+    let stamped = paths.filter_map(|path| {
+        let metadata = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
+        Some((path, (metadata.modified().ok(), metadata.len())))
+    });
+    stamped.collect()
+}
+
+pub(super) struct Junit {
+    context: Arc<Context>,
     patterns: Vec<String>,
+    before: Stamps,
 }
 
 impl Junit {
-    pub(super) fn new(suite: &Suite) -> miette::Result<Self> {
-        let folder = glob::Pattern::escape(&crate::origin::real(&suite.cwd).to_string_lossy());
-        let patterns = suite.junit.iter().map(|pattern| {
-            glob::Pattern::new(pattern)
-                .map_err(|error| miette!("--junit {pattern}: {}", error.msg))?;
-            Ok(Path::new(&folder).join(pattern).to_string_lossy().into_owned())
-        });
-        Ok(Self { patterns: patterns.collect::<miette::Result<_>>()? })
+    pub(super) fn new(context: Arc<Context>) -> miette::Result<Self> {
+        let patterns = patterns(&context.suite)?;
+        Ok(Self { context, before: stamps(&patterns), patterns })
     }
 
-    /// Each matching file with what would show that it has been written again.
-    fn files(patterns: &[String]) -> BTreeMap<PathBuf, (Option<SystemTime>, u64)> {
-        let paths = patterns.iter().flat_map(|pattern| glob::glob(pattern)).flatten().flatten();
-        let stamped = paths.filter_map(|path| {
-            let metadata = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
-            Some((path, (metadata.modified().ok(), metadata.len())))
+    pub(super) fn launch(&self, line: Line) -> io::Result<()> {
+        let mut launch = Launch::start(self.context.command(None), line)?;
+        tokio::spawn(async move {
+            let status = launch.wait().await;
+            launch.tree.finish().await;
+            launch.outbox.ended(status);
         });
-        stamped.collect()
+        Ok(())
     }
-}
 
-impl Harness for Junit {
-    async fn launch(&self, run: &Run<'_>, _: Turn<'_>) {
-        let before = Self::files(&self.patterns);
-        let Some(mut tree) = run.spawn(run.command(None)) else { return };
-        let limit = run.settings.arguments.timeout;
-        let ending = match limit {
-            Some(limit) => {
-                tokio::time::timeout(limit, run.wait(&mut tree)).await.map_err(|_| limit)
-            }
-            None => Ok(run.wait(&mut tree).await),
-        };
-        tree.finish().await;
-
-        let (stale, written): (Vec<_>, Vec<_>) = Self::files(&self.patterns)
-            .into_iter()
-            .partition(|(path, stamp)| before.get(path) == Some(stamp));
+    /// Adds the files that the command wrote to the report, and asks whether they explain how it ended.
+    pub(super) fn import(&self, summary: &mut Summary, report: &mut ReportWriter) {
+        let suite = &self.context.suite;
+        let mut written = stamps(&self.patterns);
+        written.retain(|path, stamp| self.before.get(path) != Some(stamp));
         let mut shows_failures = false;
-        for (path, _) in &written {
+        for path in written.keys() {
             let info = SessionInfo {
                 harness: "junit".into(),
-                folder: run.relative_folder(&run.settings.suite.cwd),
-                arguments: run.settings.suite.command.clone(),
+                folder: self.context.relative_folder(&suite.cwd),
+                arguments: suite.command.clone(),
                 ..SessionInfo::default()
             };
-            shows_failures |= junit::import(path, info, &mut run.report.borrow_mut());
+            shows_failures |= junit::import(path, info, report);
         }
-        for (pattern, given) in self.patterns.iter().zip(&run.settings.suite.junit) {
-            let matching = Self::files(std::slice::from_ref(pattern));
-            if matching.iter().all(|file| stale.iter().any(|(path, _)| path == file.0)) {
+        for (pattern, given) in self.patterns.iter().zip(&suite.junit) {
+            let matching = stamps(std::slice::from_ref(pattern));
+            if !matching.keys().any(|path| written.contains_key(path)) {
                 let left_over = if matching.is_empty() {
                     ""
                 } else {
                     "; those that match are from an earlier run"
                 };
-                run.problem(
-                    ProblemKind::NothingRan,
-                    format!("the command wrote no JUnit file matching {given}{left_over}"),
-                );
+                let message =
+                    format!("the command wrote no JUnit file matching {given}{left_over}");
+                report.write(Record::Problem(Problem::new(ProblemKind::NothingRan, message)));
             }
         }
-        let stops_early = stops_at_a_failure(&run.settings.suite.command);
-        let script_failure = ending.ok().filter(|&ending| stops_early && ending != Ending::SUCCESS);
-        run.closing.set(Closing { command: ending.ok(), script_failure });
-        match ending {
-            Ok(Ending::SUCCESS) => {}
-            Ok(Ending::Code(code)) if shows_failures && TESTS_FAILED.contains(&code) => {}
-            Ok(ending) => run.command_failed(format!(
-                "the command ended with {ending}, which its JUnit files do not explain"
-            )),
-            Err(limit) => run.command_failed(format!(
-                "the command did not finish in {}",
-                humantime::format_duration(limit)
-            )),
+
+        let failure = summary.closing.command.filter(|&status| status != ExitStatus::SUCCESS);
+        let Some(status) = failure.filter(|_| !summary.was_stopped) else { return };
+        if stops_at_a_failure(&suite.command) {
+            summary.closing.script_failure = Some(status);
+        }
+        if !(shows_failures && TESTS_FAILED.map(ExitStatus::Code).contains(&status)) {
+            let message =
+                format!("the command ended with {status}, which its JUnit files do not explain");
+            report.write(Record::Problem(Problem::new(ProblemKind::CommandFailed, message)));
         }
     }
 }

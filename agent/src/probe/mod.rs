@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Device, FactSheet, Facts, Value};
 use gpumatrix_matrix::plan::PlannedRow;
@@ -204,8 +204,8 @@ async fn output_of(mut command: Command) -> Result<String, String> {
         process.wait().await
     });
     match finished.await {
-        Ok(Ending::SUCCESS) => Ok(String::from_utf8_lossy(&output).into_owned()),
-        Ok(ending) => Err(format!("it ended with {ending}")),
+        Ok(ExitStatus::SUCCESS) => Ok(String::from_utf8_lossy(&output).into_owned()),
+        Ok(status) => Err(format!("it ended with {status}")),
         Err(_) => Err(format!("it did not finish in {}", humantime::format_duration(patience()))),
     }
 }

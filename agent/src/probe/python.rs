@@ -13,6 +13,8 @@ use tokio::process::Command;
 use super::compiler::Candidates;
 use super::step::Step;
 
+/// Our own pytest plugin, which is no fact of the machine.
+pub(crate) const PLUGIN: &str = "pytest_gpumatrix";
 const DESCRIBE_SOURCE: &str = include_str!("../../python/pytest_gpumatrix/interpreter.py");
 
 /// What the plugin's `interpreter.py` says.
@@ -106,5 +108,5 @@ fn packages_in(folder: &Path) -> Vec<(String, String)> {
         })?;
         Some((name, version))
     });
-    packages.filter(|(name, _)| name != crate::harness::pytest::PLUGIN).collect()
+    packages.filter(|(name, _)| name != PLUGIN).collect()
 }

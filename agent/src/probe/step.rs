@@ -147,8 +147,8 @@ impl Findings {
             };
             let Ok(Some(line)) = timeout(patience(), lines.next_segment()).await.map_err(hung)?
             else {
-                let ending = timeout(patience(), process.wait()).await.map_err(hung)?;
-                return Err(format!("the probe crashed with {ending} while {doing}"));
+                let status = timeout(patience(), process.wait()).await.map_err(hung)?;
+                return Err(format!("the probe crashed with {status} while {doing}"));
             };
             match serde_json::from_slice(&line) {
                 Ok(Finding::Doing(what)) => doing = what,

@@ -1,12 +1,13 @@
 //! Process trees on Windows, where each is a job object.
 #![allow(unsafe_code)]
 
+use std::net::SocketAddr;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, ptr};
 
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
 use tokio::process::{ChildStdin, ChildStdout, Command};
@@ -37,15 +38,20 @@ impl Tree {
     }
 
     /// Waits for the child itself.
-    pub async fn wait(&mut self) -> Ending {
-        Ending::Code(
+    pub async fn wait(&mut self) -> ExitStatus {
+        ExitStatus::Code(
             self.0.inner_mut().wait().await.ok().and_then(|status| status.code()).unwrap_or(255),
         )
     }
 
+    pub(crate) fn child_id(&self) -> Option<u32> {
+        self.0.id()
+    }
+
+    /// Windows does not show another process's environment.
     #[expect(clippy::unused_self, reason = "Linux does need it")]
-    pub(crate) fn census(&self) -> Census {
-        Census
+    pub(crate) fn processes(&self, _except_below: &[u32]) -> Vec<super::Sighting> {
+        Vec::new()
     }
 
     /// The console has already told every process that shares it.
@@ -67,14 +73,41 @@ impl Tree {
     }
 }
 
-/// Windows does not show another process's environment.
-pub(crate) struct Census;
+/// A job object keeps hold of its orphans, so there is nothing to adopt.
+pub(crate) struct Orphans;
 
-impl Census {
-    #[expect(clippy::unused_self, reason = "Linux does need it")]
-    pub(crate) fn take(&self) -> Vec<super::Sighting> {
-        Vec::new()
+#[expect(clippy::unused_self, reason = "Linux does need it")]
+impl Orphans {
+    pub(crate) fn adopt() -> Self {
+        Self
     }
+
+    pub(crate) async fn reap(&mut self) {
+        std::future::pending::<()>().await;
+    }
+
+    pub(crate) fn kill(&self) {}
+}
+
+/// Windows cannot name the process at the other end, and nothing there needs it.
+pub(crate) fn peer_id(_: &Channel) -> Option<u32> {
+    None
+}
+
+/// Only GoogleTest's result stream needs this and [`StartGate`], and Windows has no such stream.
+pub(crate) fn tcp_client(_: SocketAddr, _: SocketAddr) -> Option<super::Sighting> {
+    None
+}
+
+pub(crate) struct StartGate;
+
+impl StartGate {
+    pub(crate) fn closed(_: PathBuf) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    #[expect(clippy::unused_self, reason = "Linux does need it")]
+    pub(crate) fn open(&mut self) {}
 }
 
 /// A process somewhere in a [`Tree`], known because it connected to us. It gets a nested job of its own.
@@ -93,7 +126,11 @@ impl Member {
     /// There is no signal to ask with, so the plugin sets a timer for each test instead.
     pub(crate) const DUMP_SIGNAL: Option<i32> = None;
 
-    pub(crate) fn behind(_: &Channel, pid: u32) -> Self {
+    pub(crate) fn behind(_: &Channel, claimed: u32) -> Self {
+        Self::with_id(claimed)
+    }
+
+    pub(crate) fn with_id(pid: u32) -> Self {
         let access = PROCESS_SET_QUOTA
             | PROCESS_TERMINATE
             | PROCESS_QUERY_LIMITED_INFORMATION
@@ -115,6 +152,12 @@ impl Member {
         self.id
     }
 
+    /// Its job holds its orphans without one.
+    #[expect(clippy::unused_self, reason = "Linux does need it")]
+    pub(crate) fn mark(&self) -> Option<String> {
+        None
+    }
+
     #[expect(clippy::unused_self, reason = "Linux does need to ask")]
     pub(crate) fn dump_stacks(&self) {}
 
@@ -126,7 +169,8 @@ impl Member {
         }
     }
 
-    pub(crate) fn ending(&self) -> Option<Ending> {
+    #[expect(clippy::unused_async, reason = "Linux does need to wait")]
+    pub(crate) async fn exit_status(&self) -> Option<ExitStatus> {
         let process = self.process.as_ref()?.as_raw_handle();
         let mut code = 0;
         // SAFETY: the handle is open, and the output is valid.
@@ -134,7 +178,7 @@ impl Member {
             WaitForSingleObject(process, 500) == WAIT_OBJECT_0
                 && GetExitCodeProcess(process, &raw mut code) != 0
         };
-        has_ended.then_some(Ending::Code(code.cast_signed()))
+        has_ended.then_some(ExitStatus::Code(code.cast_signed()))
     }
 }
 

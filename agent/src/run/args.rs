@@ -57,9 +57,9 @@ pub struct RunArgs {
     /// Try a failed test again, in a fresh process, up to N times
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub retries: u32,
-    /// Run N workers, and hand them tests as they go
-    #[arg(short, long, value_name = "N", default_value = "1")]
-    pub jobs: NonZeroU16,
+    /// Run N workers, or with `auto` one for each core, and hand them tests as they go
+    #[arg(short, long, value_name = "N|auto", default_value = "1", value_parser = jobs)]
+    pub jobs: usize,
     /// Show each worker one GPU, in turn
     #[arg(long)]
     pub gpu_per_worker: bool,
@@ -78,9 +78,20 @@ pub struct RunArgs {
     /// What the command runs: pytest or gtest [default: found out]
     #[arg(long, value_name = "NAME", value_parser = harness, value_hint = clap::ValueHint::Other)]
     pub harness: Option<HarnessKind>,
+    /// Say what the command was taken for, each process that is started, and why
+    #[arg(short, long)]
+    pub verbose: bool,
     /// The test command [default: that of --suite, or of each suite in the config]
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<String>,
+}
+
+fn jobs(text: &str) -> Result<usize, String> {
+    match text.parse::<NonZeroU16>() {
+        Ok(count) => Ok(count.get().into()),
+        Err(_) if text == "auto" => Ok(std::thread::available_parallelism().map_or(1, usize::from)),
+        Err(_) => Err("expected a number of workers from 1 on, or auto".into()),
+    }
 }
 
 fn harness(name: &str) -> Result<HarnessKind, String> {

@@ -264,10 +264,8 @@ fn a_retry_clears_only_the_failure_that_it_repeats() {
         "leaks = []\n@pytest.fixture(scope='session', autouse=True)\ndef check():\n  yield\n  assert not leaks\ndef test_a(): leaks.append(1)\ndef test_b(): pass",
     );
     leaking.run("--retries 1 -- pytest").exits(1);
-    leaking
-        .run("--retries 1 -j 2 -- pytest")
-        .exits(1)
-        .says("a session's fixture failed in teardown");
+    leaking.run("--retries 1 -j 2 -- pytest").exits(1).prints("ERROR at teardown of test_b");
+    assert_eq!(leaking.results(), "a passed\nb failed AssertionError: assert not [1]");
     let sanitized = project(once);
     sanitized.write("sanitizer.py", "import subprocess, sys, os\nfirst = not os.path.exists('tried')\nsys.exit(subprocess.call(sys.argv[1:]) or first)");
     sanitized

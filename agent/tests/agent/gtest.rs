@@ -46,9 +46,9 @@ fn a_gtest_program_is_listed_ruled_blamed_and_resumed() {
         .prints("[       OK ] Basic.Passes");
     let expected = project.results();
     assert_snapshot!(expected, @r"
-    Basic.Crashes crashed the process died with SIGSEGV (segmentation fault)
+    Basic.Crashes crashed the process died in call with SIGSEGV (segmentation fault)
     Basic.DISABLED_Off skipped disabled
-    Basic.Exits crashed the process died with exit code 0
+    Basic.Exits crashed the process died in call with exit code 0
     Basic.Fails failed Failed: wrong sum
     Basic.Hangs timed_out timed out after 1s in call
     Basic.Passes passed

@@ -54,14 +54,14 @@ fn logged(tests: &str) -> Project {
 }
 
 #[test]
-fn classes_stay_together_and_workers_collect_only_what_they_run() {
+fn classes_stay_together_and_every_worker_imports_every_file() {
     let project = logged("");
     for file in 0..12 {
         let source = "import os, time\nos.makedirs('imports', exist_ok=True)\nopen(f'imports/{__name__}-{os.getpid()}', 'w').close()\n\
             class TestA:\n  def test_1(self): time.sleep(.05)\n  def test_2(self): time.sleep(.05)";
         project.write(&format!("test_{file}.py"), source);
     }
-    project.run("-j 3 -- pytest").exits(0).says("24/24: 24 passed");
+    project.run("-j 3 -- pytest").exits(0).prints("3 workers [24 items]").prints("24 passed");
     let mut processes = BTreeMap::<_, BTreeSet<_>>::new();
     for ran in log(&project) {
         processes
@@ -70,7 +70,7 @@ fn classes_stay_together_and_workers_collect_only_what_they_run() {
             .insert(ran.process);
     }
     assert!(processes.len() == 12 && processes.values().all(|processes| processes.len() == 1));
-    assert!(std::fs::read_dir(project.path("imports")).unwrap().count() <= 12 + 12 + 2);
+    assert_eq!(std::fs::read_dir(project.path("imports")).unwrap().count(), 3 * 12);
 }
 
 #[test]

@@ -107,14 +107,17 @@ fn reruns_are_flaky_and_the_worst_repeat_wins() {
 }
 
 #[test]
-fn a_collection_error_fails_and_leaves_the_rest_not_run() {
+fn a_collection_error_fails_and_stops_as_much_as_it_does_without_us() {
     let project = Project::with_tests("def test_a(): pass");
     project.write("test_bad.py", "import no_such_module");
-    for way in ["", "-j 2"] {
+    // xdist goes on in spite of such an error.
+    for (way, rest) in [("", "not_run collected, but never finished"), ("-j 2", "passed")] {
         project.run(&format!("{way} -- pytest")).exits(1);
         assert_eq!(
             project.results(),
-            "test_bad.py failed ModuleNotFoundError: No module named 'no_such_module'\na not_run collected, but never finished"
+            format!(
+                "test_bad.py failed ModuleNotFoundError: No module named 'no_such_module'\na {rest}"
+            )
         );
     }
 }
@@ -184,7 +187,7 @@ fn a_script_that_overwrites_our_variables_is_told_so() {
             )
             .run("-- python all.py")
     };
-    with("PYTHONPATH").exits(1).says("a script that sets PYTHONPATH");
+    with("PYTHONPATH").exits(1).says("PYTHONPATH").says("must append");
     with("PYTEST_PLUGINS").exits(0);
     assert_eq!(project.results(), "a passed");
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use read::read;
 pub use write::ReportWriter;
 
-use crate::ending::Ending;
+use crate::exit_status::ExitStatus;
 use crate::facts::{Device, Facts};
 use crate::observation::Observation;
 use crate::plan::Requirement;
@@ -191,12 +191,12 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Closing {
     /// How the command ended, the last time that it ran.
-    pub command: Option<Ending>,
+    pub command: Option<ExitStatus>,
     /// How a script ended, if it failed in a way that one of its sessions did too.
     ///
     /// That session's verdicts explain it only while they are not green: otherwise the script may
     /// have stopped before a later session.
-    pub script_failure: Option<Ending>,
+    pub script_failure: Option<ExitStatus>,
 }
 
 /// Part `index` of `count`, from 1.

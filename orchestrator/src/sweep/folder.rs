@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use gpumatrix_matrix::config::check_name;
-use gpumatrix_matrix::files::{FileError, read_text, write_json, write_whole};
+use gpumatrix_matrix::files::{FileError, read_end, read_text, write_json, write_whole};
 use gpumatrix_matrix::report::Origin;
 use gpumatrix_matrix::text::one_line;
 use miette::bail;
@@ -114,8 +114,8 @@ impl RowFolder {
 
     /// The end of the log, which is where ssh, srun and a failing command say why.
     pub(super) fn last_words(&self) -> String {
-        let log = fs::read(self.0.join("log")).unwrap_or_default();
-        let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(4096)..]);
+        let log = read_end(&self.0.join("log"), 4096).unwrap_or_default();
+        let tail = String::from_utf8_lossy(&log);
         let lines: Vec<_> = tail.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let words = lines[lines.len().saturating_sub(2)..].join(" / ");
         if words.is_empty() { words } else { format!(": {}", one_line(&words, 4096)) }

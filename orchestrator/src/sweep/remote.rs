@@ -7,7 +7,7 @@ use std::time::Duration;
 use gpumatrix_agent::process::Tree;
 use gpumatrix_agent::serve::{Frame, Order, PROTOCOL};
 use gpumatrix_matrix::config::Route;
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::plan::PlannedRow;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Split};
 use tokio::process::{ChildStdin, ChildStdout, Command};
@@ -20,7 +20,7 @@ use super::route::{self, ASKS_FOR_AGENT, Agent, SAYS_MACHINE};
 /// Long enough for the far end to close its report and send the rest of it.
 const TIME_TO_STOP: Duration = Duration::from_secs(8);
 /// What ssh exits with when it fails itself.
-const SSH_FAILED: Ending = Ending::Code(255);
+const SSH_FAILED: ExitStatus = ExitStatus::Code(255);
 
 struct Connection {
     process: Tree,
@@ -92,20 +92,20 @@ async fn connect(
     let mut platform = None;
     loop {
         let Some(line) = connection.line().await else {
-            let ending = connection.process.wait().await;
+            let status = connection.process.wait().await;
             match (route, &platform) {
                 // The host answered, but has no `sh`.
-                (Route::Ssh { host, options }, None) if ending != SSH_FAILED => {
+                (Route::Ssh { host, options }, None) if status != SSH_FAILED => {
                     platform = Some("windows-x86_64".to_owned());
                     connection = connect_to_windows(sweep, row, host, options, folder).await?;
                     continue;
                 }
                 (Route::Ssh { host, .. }, None) => return Err(format!("{host} cannot be reached")),
                 (Route::Slurm(_), None) => return Err("Slurm did not start the job".into()),
-                (_, None) => return Err(format!("its launch command ended with {ending}")),
+                (_, None) => return Err(format!("its launch command ended with {status}")),
                 (_, Some(platform)) => {
                     return Err(format!(
-                        "no agent started on this {platform} machine ({ending}); it needs `sweep.agents` or `agent`, and a wrapper must pass on its input"
+                        "no agent started on this {platform} machine ({status}); it needs `sweep.agents` or `agent`, and a wrapper must pass on its input"
                     ));
                 }
             }
@@ -162,8 +162,8 @@ async fn connect_to_windows(
             scp.arg(std::path::absolute(path).map_err(|error| error.to_string())?)
                 .arg(format!("{host}:{name}"));
             match Connection::open(scp, folder)?.process.wait().await {
-                Ending::SUCCESS => format!(r".\{name}"),
-                ending => return Err(format!("scp ended with {ending}")),
+                ExitStatus::SUCCESS => format!(r".\{name}"),
+                status => return Err(format!("scp ended with {status}")),
             }
         }
     };

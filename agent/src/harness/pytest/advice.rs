@@ -1,16 +1,15 @@
 //! The rules, for a plain pytest that has opted in. The plugin asks on our input, and nothing is recorded.
 
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::observation::Observation;
 use gpumatrix_matrix::rule::{Effect, RuleSet};
 use gpumatrix_matrix::verdict::Status;
-use miette::{IntoDiagnostic, bail, miette};
+use miette::{IntoDiagnostic, bail};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::naming::Namer;
-use super::outcome::observe;
-use super::protocol::{Account, Listing, Whereabouts};
+use super::outcome::observation;
+use super::protocol::{Environment, Listing, PhaseReport};
 use crate::console::print_text;
 use crate::origin::{repository_root, variable};
 use crate::probe;
@@ -19,12 +18,12 @@ use crate::probe;
 #[derive(Deserialize)]
 struct Opening {
     #[serde(flatten)]
-    place: Whereabouts,
+    place: Environment,
     listing: Listing,
 }
 
 /// Each further line: a test's position, and how it failed. Answer: the excuse, or null.
-type Question = (usize, Account);
+type Question = (usize, PhaseReport);
 
 pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     let mut lines = std::io::stdin().lines().map_while(Result::ok);
@@ -43,7 +42,7 @@ pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     let in_force: Vec<_> =
         config.rules.iter().map(|rule| rule.is_in_force(config.default_suite(), &all)).collect();
     let mut namer = Namer::new(&repository_root(&place.rootdir, config), &place);
-    let tests = namer.items(listing).map_err(|cause| miette!("{cause}"))?;
+    let tests = namer.items(listing).into_diagnostic()?;
     let expected: Vec<_> = (tests.iter())
         .map(|test| {
             rules.expectation(&rules.naming(&test.id), &in_force, |marker| {
@@ -60,9 +59,8 @@ pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     print_text(&format!("{}\n", json!(orders.collect::<Vec<_>>())))?;
 
     for line in lines {
-        let (test, account): Question = serde_json::from_str(&line).into_diagnostic()?;
-        let mut seen = Observation::default();
-        observe(&mut seen, account, &mut namer);
+        let (test, phase): Question = serde_json::from_str(&line).into_diagnostic()?;
+        let seen = observation(phase, &mut namer);
         let excuse = seen.failures.first().and_then(|failure| expected.get(test)?.excuse(failure));
         print_text(&format!("{}\n", json!(excuse.map(|(_, rule)| rule.explanation()))))?;
     }

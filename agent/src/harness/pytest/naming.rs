@@ -2,11 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
-use super::protocol::{Listing, Whereabouts};
+use super::protocol::{Environment, Listing};
+use crate::harness::event::{ListedTest, TestKey};
 use crate::origin::real;
-use crate::run::session::Listed;
+
+/// Of pytest-dependency and pytest-depends.
+const DEPENDENCY_MARKS: [&str; 2] = ["dependency", "depends"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("it names an item that it has not listed")]
+pub(super) struct NoSuchItem;
 
 /// Names files the same way whatever pytest's arguments and rootdir are.
 pub(super) struct Namer {
@@ -18,7 +25,7 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    pub(super) fn new(repository: &Path, place: &Whereabouts) -> Self {
+    pub(super) fn new(repository: &Path, place: &Environment) -> Self {
         let mut importable = place.interpreter.path.clone();
         importable.sort_by_key(|folder| std::cmp::Reverse(folder.as_os_str().len()));
         let roots = [vec![repository.to_owned()], importable, vec![place.rootdir.clone()]].concat();
@@ -38,39 +45,45 @@ impl Namer {
     }
 
     /// A file, or something in it.
-    pub(super) fn node(&mut self, file: Rc<Path>, name: &str, repeat: Option<u32>) -> Listed {
-        let path = self.file(&file);
-        let key = if name.is_empty() {
-            if path.is_empty() { "." } else { path }.to_owned()
-        } else {
-            [path, "::", name].concat()
-        };
-        let id = repeat.and_then(|step| without_repeat(&key, step)).unwrap_or_else(|| key.clone());
-        Listed { id, key, file, markers: Vec::new() }
+    pub(super) fn node(&mut self, file: &Path, name: &str) -> ListedTest {
+        let id = node_id(self.file(file), name);
+        let (key, file) = (TestKey(id.as_str().into()), file.to_string_lossy().into());
+        ListedTest { id, key, file, markers: Vec::new(), is_dependent: false }
     }
 
-    pub(super) fn items(&mut self, listing: Listing) -> Result<Vec<Listed>, &'static str> {
-        let files: Vec<Rc<Path>> = listing.files.into_iter().map(Rc::from).collect();
+    pub(super) fn items(&mut self, listing: Listing) -> Result<Vec<ListedTest>, NoSuchItem> {
+        let files: Vec<_> = listing.files.iter().map(|file| self.node(file, "")).collect();
         let mut items = Vec::with_capacity(listing.tests.len());
-        for (file, name, repeat, excuses) in listing.tests {
-            let mut item = self.node(files.get(file).ok_or("no such file")?.clone(), &name, repeat);
-            let earlier = self
-                .occurrences
-                .entry(item.key.clone())
-                .and_modify(|count| *count += 1)
-                .or_default();
-            if *earlier > 0 || excuses > 0 {
-                item.key = format!("{}\0{earlier}\0{excuses}", item.key);
-            }
-            items.push(item);
+        for (file, name, repeat) in listing.tests {
+            let file = files.get(file).ok_or(NoSuchItem)?;
+            let whole = node_id(&file.id, &name);
+            let id = repeat
+                .and_then(|step| without_repeat(&whole, step))
+                .unwrap_or_else(|| whole.clone());
+            let copies = self.occurrences.entry(whole.clone()).or_default();
+            *copies += 1;
+            let key = if *copies > 1 { format!("{whole}\0{copies}") } else { whole };
+            let (key, file) = (TestKey(key.into()), file.file.clone());
+            items.push(ListedTest { id, key, file, markers: Vec::new(), is_dependent: false });
         }
         for (marker, positions) in listing.markers {
-            let marker: Rc<str> = marker.into();
+            let is_dependent = DEPENDENCY_MARKS.contains(&marker.as_str());
+            let marker: Arc<str> = marker.into();
             for position in positions {
-                items.get_mut(position).ok_or("no such item")?.markers.push(marker.clone());
+                let item = items.get_mut(position).ok_or(NoSuchItem)?;
+                item.markers.push(marker.clone());
+                item.is_dependent |= is_dependent;
             }
         }
         Ok(items)
+    }
+}
+
+fn node_id(path: &str, name: &str) -> String {
+    match (path, name) {
+        ("", "") => ".".to_owned(),
+        (_, "") => path.to_owned(),
+        _ => [path, "::", name].concat(),
     }
 }
 

@@ -1,13 +1,31 @@
-//! Turns pytest's account of each phase into one observation.
+//! Turns pytest's report of each phase into one observation.
 
 use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 
 use super::naming::Namer;
-use super::protocol::Account;
+use super::protocol::PhaseReport;
+
+/// What one phase says by itself.
+pub(super) fn observation(report: PhaseReport, namer: &mut Namer) -> Observation {
+    let mut seen = Observation::default();
+    observe(&mut seen, report, namer);
+    seen
+}
 
 /// Adds what a phase did to what is known of an attempt.
-pub(super) fn observe(seen: &mut Observation, account: Account, namer: &mut Namer) {
-    let Account { phase, outcome, xfail, called, subtest, message, trace, output, place } = account;
+pub(super) fn observe(seen: &mut Observation, report: PhaseReport, namer: &mut Namer) {
+    let PhaseReport {
+        phase,
+        outcome,
+        xfail,
+        called,
+        strict_xpass,
+        subtest,
+        message,
+        trace,
+        output,
+        place,
+    } = report;
     let phase = match phase.as_deref() {
         Some("collect") => Phase::Collect,
         Some("call") => Phase::Call,
@@ -35,8 +53,10 @@ pub(super) fn observe(seen: &mut Observation, account: Account, namer: &mut Name
             Outcome::Skipped,
             failure.message.trim_start_matches("Skipped").trim_start_matches(": "),
         ),
-        _ => Observation::unexpected_pass(&failure.message)
-            .unwrap_or_else(|| Observation::failed(failure)),
+        _ => match strict_xpass {
+            Some(reason) => Observation::new(Outcome::XpassedStrict, reason),
+            None => Observation::failed(failure),
+        },
     };
     match (seen.outcome, told.outcome) {
         (Outcome::Failed, _) => seen.failures.extend(told.failures),

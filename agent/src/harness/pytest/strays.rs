@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{PLUGIN, is_pytest};
+use super::command::is_pytest;
+use crate::probe::python::PLUGIN;
 use crate::process::Sighting;
 
 const INQUIRIES: [&str; 8] =
@@ -23,8 +24,8 @@ impl Suspects {
     }
 
     /// What kept the plugin out of one that is not among the `connected`. An installed plugin gets past most obstacles.
-    pub(super) fn unheard(mut self, connected: impl Iterator<Item = u32>) -> Option<&'static str> {
-        connected.for_each(|id| _ = self.0.remove(&id));
+    pub(super) fn unheard(mut self, connected: &[u32]) -> Option<&'static str> {
+        self.0.retain(|id, _| !connected.contains(id));
         self.0.into_values().next()
     }
 }
@@ -37,13 +38,7 @@ fn obstacle(process: &Sighting, home: &str) -> Option<&'static str> {
     if !(is_pytest(program) || is_wrapped) || words.iter().any(|word| INQUIRIES.contains(word)) {
         return None;
     }
-    let variable = |name: &str| {
-        let mut values = process
-            .environment
-            .iter()
-            .filter_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-        values.next().unwrap_or_default()
-    };
+    let variable = |name: &str| process.variable(name).unwrap_or_default();
     let blocked = format!("no:{PLUGIN}");
     let is_blocked =
         words.iter().chain([&variable("PYTEST_ADDOPTS")]).any(|word| word.contains(&blocked));

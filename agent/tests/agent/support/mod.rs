@@ -19,6 +19,9 @@ pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const FOREIGN: [&str; 9] =
     ["GITHUB_", "GPUMATRIX_", "PYTEST_", "PYTHON", "AWS_", "CUDA_", "CONDA_", "GH_", "STAND_IN_"];
 
+/// These change what a suite does or prints, so a test that wants them says so.
+const QUIET_PLUGINS: &str = "-p no:randomly -p no:asyncio -p no:html -p no:html_fixtures";
+
 /// The interpreter that has pytest: that of `scripts/python-env`, or `GPUMATRIX_TEST_PYTHON`.
 pub(crate) fn python() -> String {
     let usual = Path::new(REPOSITORY).join(if cfg!(windows) {
@@ -60,10 +63,7 @@ impl Project {
             "PATH",
             std::env::join_paths(first.into_iter().chain(std::env::split_paths(&path))).unwrap(),
         );
-        project
-            .env("XDG_CACHE_HOME", cache)
-            .env("CI", "true")
-            .env("PYTEST_ADDOPTS", "-p no:randomly");
+        project.env("XDG_CACHE_HOME", cache).env("CI", "true").env("PYTEST_ADDOPTS", QUIET_PLUGINS);
         project
     }
 

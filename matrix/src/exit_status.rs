@@ -44,16 +44,16 @@ const NT_STATUSES: &[(u32, &str)] = &[
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum ExitStatus {
     /// An exit code, which on Windows may be an NTSTATUS.
     Code(i32),
     Signal(i32),
 }
 
-impl Ending {
+impl ExitStatus {
     pub const SUCCESS: Self = Self::Code(0);
 
-    /// The ending that Python's faulthandler announces at the top of a stack dump.
+    /// The status that Python's faulthandler announces at the top of a stack dump.
     pub fn from_fault_dump(dump: &str) -> Option<Self> {
         dump.lines().rev().find_map(|line| {
             let line = line.to_ascii_lowercase().replace("floating point", "floating-point");
@@ -91,7 +91,7 @@ fn nt_status(status: u32) -> Option<&'static str> {
     NT_STATUSES.iter().find(|&&(known, _)| known == status).map(|&(_, meaning)| meaning)
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Code(code @ 0..) => write!(f, "exit code {code}"),
@@ -117,20 +117,22 @@ mod tests {
     #[test]
     fn decodes_a_windows_crash_however_it_is_written() {
         let found = [
-            Ending::quoted_in("returned non-zero exit status 3221225477."),
-            Ending::quoted_in("assert -1073741819 == 0"),
-            Ending::quoted_in("status 0xc0000005"),
-            Ending::from_fault_dump("Windows fatal exception: access violation\n\nCurrent thread"),
+            ExitStatus::quoted_in("returned non-zero exit status 3221225477."),
+            ExitStatus::quoted_in("assert -1073741819 == 0"),
+            ExitStatus::quoted_in("status 0xc0000005"),
+            ExitStatus::from_fault_dump(
+                "Windows fatal exception: access violation\n\nCurrent thread",
+            ),
         ];
-        for ending in found {
-            assert_eq!(ending.unwrap().to_string(), "0xC0000005 access violation");
+        for status in found {
+            assert_eq!(status.unwrap().to_string(), "0xC0000005 access violation");
         }
-        assert_eq!(Ending::quoted_in("allocated 3221225472 bytes"), None);
+        assert_eq!(ExitStatus::quoted_in("allocated 3221225472 bytes"), None);
     }
 
     #[test]
     fn decodes_a_signal_from_a_fault_dump() {
-        let ending = Ending::from_fault_dump("Fatal Python error: Segmentation fault\n");
-        assert_eq!(ending.unwrap().to_string(), "SIGSEGV (segmentation fault)");
+        let status = ExitStatus::from_fault_dump("Fatal Python error: Segmentation fault\n");
+        assert_eq!(status.unwrap().to_string(), "SIGSEGV (segmentation fault)");
     }
 }

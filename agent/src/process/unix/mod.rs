@@ -4,18 +4,26 @@
 //! reaches daemons that left their group, and leaves the tests in the foreground of a terminal.
 #![allow(unsafe_code)]
 
-use std::collections::HashSet;
+mod orphans;
+mod procfs;
+
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fs, io};
 
-use gpumatrix_matrix::ending::Ending;
+use gpumatrix_matrix::exit_status::ExitStatus;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::signal::unix::{SignalKind, signal};
+
+pub(crate) use orphans::Orphans;
+use orphans::own_children;
+pub(crate) use procfs::tcp_client;
+use procfs::{Process, family, our_pid};
 
 use super::Sighting;
 
@@ -25,6 +33,7 @@ const DUMP_STACKS: i32 = 57;
 /// A child process with all that it starts. Dropping it ends them.
 pub struct Tree {
     child: Child,
+    pid: i32,
     /// The name of the variable that marks it. Each tree has its own, so that trees can nest.
     mark: String,
     is_killed: bool,
@@ -34,7 +43,7 @@ pub struct Tree {
 impl Tree {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         static TREES: AtomicU32 = AtomicU32::new(0);
-        let born = Process::read(std::process::id().cast_signed()).map_or(0, |ours| ours.born);
+        let born = Process::read(our_pid()).map_or(0, |ours| ours.born);
         let mark = format!(
             "GPUMATRIX_TREE_{}_{born}_{}",
             std::process::id(),
@@ -47,12 +56,10 @@ impl Tree {
                 Ok(())
             });
         }
-        Ok(Self {
-            child: command.env(&mark, "1").spawn()?,
-            mark,
-            is_killed: false,
-            killed: Vec::new(),
-        })
+        let child = command.env(&mark, "1").spawn()?;
+        let pid = child.id().unwrap_or_default().cast_signed();
+        own_children().push(pid);
+        Ok(Self { child, pid, mark, is_killed: false, killed: Vec::new() })
     }
 
     pub fn stdin(&mut self) -> Option<ChildStdin> {
@@ -64,18 +71,23 @@ impl Tree {
     }
 
     /// Waits for the child itself.
-    pub async fn wait(&mut self) -> Ending {
-        let status = self.child.wait().await.ok();
-        let signal = status.and_then(|status| status.signal()).map(Ending::Signal);
-        signal.unwrap_or(Ending::Code(status.and_then(|status| status.code()).unwrap_or(255)))
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.child.wait().await.map_or(ExitStatus::Code(255), decode)
     }
 
     fn members(&self) -> Vec<i32> {
         family(self.child.id().map(u32::cast_signed), Some(&self.mark))
     }
 
-    pub(crate) fn census(&self) -> Census {
-        Census(self.child.id().map(u32::cast_signed))
+    pub(crate) fn child_id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    /// The child and its descendants, without the branches in `except_below`.
+    pub(crate) fn processes(&self, except_below: &[u32]) -> Vec<Sighting> {
+        let is_child = |process: &Process| process.pid == self.pid;
+        let pids = procfs::descendants(&procfs::younger(), is_child, except_below);
+        pids.into_iter().filter_map(procfs::sighting).collect()
     }
 
     /// Asks every process to stop, as Ctrl-C would.
@@ -98,7 +110,8 @@ impl Tree {
     pub async fn finish(mut self) {
         self.kill();
         for _ in 0..400 {
-            if !self.killed.iter().any(|&pid| Process::read(pid).is_some()) {
+            if !self.killed.iter().filter_map(|&pid| Process::read(pid)).any(|left| left.is_alive())
+            {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -109,29 +122,13 @@ impl Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         self.kill();
+        own_children().retain(|&pid| pid != self.pid);
     }
 }
 
-/// Looks at a tree's processes while something else waits for it.
-pub(crate) struct Census(Option<i32>);
-
-impl Census {
-    pub(crate) fn take(&self) -> Vec<Sighting> {
-        let strings = |pid: i32, file: &str| {
-            let bytes =
-                fs::read(format!("/proc/{pid}/{file}")).ok().filter(|bytes| !bytes.is_empty())?;
-            Some(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect())
-        };
-        let each = family(self.0, None).into_iter();
-        each.filter_map(|pid| {
-            Some(Sighting {
-                id: pid.cast_unsigned(),
-                arguments: strings(pid, "cmdline")?,
-                environment: strings(pid, "environ")?,
-            })
-        })
-        .collect()
-    }
+fn decode(status: std::process::ExitStatus) -> ExitStatus {
+    let signal = status.signal().map(ExitStatus::Signal);
+    signal.unwrap_or(ExitStatus::Code(status.code().unwrap_or(255)))
 }
 
 /// A process somewhere in a [`Tree`], known because it connected to us.
@@ -145,8 +142,11 @@ impl Member {
 
     /// The kernel's word is taken over the process's own, which may be from another namespace.
     pub(crate) fn behind(channel: &Channel, claimed: u32) -> Self {
-        let pid =
-            channel.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or(claimed.cast_signed());
+        Self::with_id(peer_id(channel).unwrap_or(claimed))
+    }
+
+    pub(crate) fn with_id(id: u32) -> Self {
+        let pid = id.cast_signed();
         Self { pid, born: Process::read(pid).map(|process| process.born) }
     }
 
@@ -154,11 +154,18 @@ impl Member {
         self.pid.cast_unsigned()
     }
 
-    /// Its id, unless that has passed to another process.
+    /// A variable that it can set to 1, so that what it starts is still found once it has died.
+    pub(crate) fn mark(&self) -> Option<String> {
+        Some(format!("GPUMATRIX_TREE_{}_{}", self.pid, self.born?))
+    }
+
+    /// `None` once it has been reaped, even if its id has passed to another process.
+    fn read(&self) -> Option<Process> {
+        Process::read(self.pid).filter(|process| Some(process.born) == self.born)
+    }
+
     fn living(&self) -> Option<i32> {
-        Process::read(self.pid)
-            .filter(|process| Some(process.born) == self.born)
-            .map(|process| process.pid)
+        self.read().filter(Process::is_alive).map(|process| process.pid)
     }
 
     pub(crate) fn dump_stacks(&self) {
@@ -167,12 +174,17 @@ impl Member {
     }
 
     pub(crate) fn kill(&self) {
-        kill_all(|| family(self.living(), None));
+        kill_all(|| family(self.living(), self.mark().as_deref()));
     }
 
-    /// Only its parent learns how a process ended.
-    #[expect(clippy::unused_self, reason = "Windows does know")]
-    pub(crate) fn ending(&self) -> Option<Ending> {
+    /// How it ended, if its parent has yet to reap it. Some sandboxes always say 0, so that is no answer.
+    pub(crate) async fn exit_status(&self) -> Option<ExitStatus> {
+        for _ in 0..100 {
+            if let Some(status) = self.read()?.ended {
+                return (status != 0).then(|| decode(ExitStatusExt::from_raw(status)));
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         None
     }
 }
@@ -198,63 +210,22 @@ fn send(pids: &[i32], signal: Signal) {
     }
 }
 
-struct Process {
-    pid: i32,
-    parent: i32,
-    born: u64,
+/// A named pipe, at which any process that opens it for writing waits until the gate is opened.
+pub(crate) struct StartGate {
+    path: PathBuf,
+    reader: Option<rustix::fd::OwnedFd>,
 }
 
-impl Process {
-    /// `None` once it has ended, even if nobody has reaped it.
-    fn read(pid: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-        let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
-        let (state, threads) = (*fields.first()?, *fields.get(17)?);
-        let process =
-            Self { pid, parent: fields.get(1)?.parse().ok()?, born: fields.get(19)?.parse().ok()? };
-        (state != "Z" || threads != "1").then_some(process)
+impl StartGate {
+    pub(crate) fn closed(path: PathBuf) -> io::Result<Self> {
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, Mode::RUSR | Mode::WUSR)?;
+        Ok(Self { path, reader: None })
     }
 
-    fn has_mark(&self, mark: &str) -> bool {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
-        environment
-            .split(|&byte| byte == 0)
-            .any(|entry| entry.strip_prefix(mark.as_bytes()) == Some(b"=1"))
-    }
-}
-
-/// `root` and the processes that carry `mark`, with all their descendants.
-fn family(root: Option<i32>, mark: Option<&str>) -> Vec<i32> {
-    let our_birth = Process::read(std::process::id().cast_signed()).map_or(0, |ours| ours.born);
-    let pids = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let younger: Vec<_> =
-        pids.filter_map(Process::read).filter(|process| process.born >= our_birth).collect();
-    // Only an orphan, whose new parent is older than we are, needs its mark to be known by.
-    let young: HashSet<_> = younger
-        .iter()
-        .map(|process| process.pid)
-        .filter(|&pid| pid != std::process::id().cast_signed())
-        .collect();
-    let is_root = |process: &&Process| {
-        Some(process.pid) == root
-            || mark.is_some_and(|mark| !young.contains(&process.parent) && process.has_mark(mark))
-    };
-    let mut family: HashSet<_> =
-        younger.iter().filter(is_root).map(|process| process.pid).collect();
-    loop {
-        let before = family.len();
-        let children: Vec<_> = younger
-            .iter()
-            .filter(|process| family.contains(&process.parent))
-            .map(|process| process.pid)
-            .collect();
-        family.extend(children);
-        if family.len() == before {
-            return family.into_iter().collect();
+    pub(crate) fn open(&mut self) {
+        if self.reader.is_none() {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            self.reader = rustix::fs::open(&self.path, flags, Mode::empty()).ok();
         }
     }
 }
@@ -288,6 +259,11 @@ impl Signals {
 }
 
 pub(crate) type Channel = UnixStream;
+
+/// The process at the other end.
+pub(crate) fn peer_id(channel: &Channel) -> Option<u32> {
+    channel.peer_cred().ok()?.pid().map(i32::cast_unsigned)
+}
 
 /// Where the plugin connects: a socket in a folder that only this user can enter.
 pub(crate) struct Listener {

@@ -1,0 +1,86 @@
+"""An xdist worker that asks the agent for each test, in place of waiting for xdist to send it.
+
+It tells its controller of each test that is over with two of xdist's own events. `runtest_protocol_complete`
+means that the reports are final, and `unscheduled` that a fresh worker will try the test again.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import pytest
+
+from .collection import Collection
+from .link import Link
+from .phases import describe_phase
+from .running import Running
+from .ties import note_passed
+
+
+def set_up_worker(config: Any, link: Link, collection: Collection, running: Running) -> None:
+    plugins = config.pluginmanager.get_plugins()
+    interactor = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+    if sys.platform != "win32":
+        # The controller learns of a crash when this channel closes, which a forked child would put off.
+        channel = interactor.channel.gateway._io
+        descriptors = [channel.infile.fileno(), channel.outfile.fileno()]
+        os.register_at_fork(after_in_child=lambda: disconnect(descriptors))
+    if config.workerinput.get("gpumatrix_pulls"):
+        # The agent counts the failures of all workers, and knows which of them a retry may clear.
+        config.option.maxfail = 0
+        config.pluginmanager.register(Worker(link, collection, running, interactor), "gpumatrix-worker")
+
+
+def disconnect(descriptors: list[int]) -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    while descriptors:
+        os.dup2(nowhere, descriptors.pop())
+    os.close(nowhere)
+
+
+class Worker:
+    def __init__(self, link: Link, collection: Collection, running: Running, interactor: Any) -> None:
+        self.link, self.collection, self.running, self.interactor = link, collection, running, interactor
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        items = self.collection.items
+        positions = {item: position for position, item in enumerate(session.items)}
+        # As the next item, this keeps the session's fixtures and no others.
+        anything = pytest.Function.from_parent(session, name="next", callobj=lambda: None)
+        last = None
+        while True:
+            is_stopping = session.shouldstop or session.shouldfail
+            answer = {"run": None, "retries_last": False} if is_stopping else self.link.ask(ready=None)
+            item = items[answer["run"][0]] if answer["run"] else None
+            if last is not None:
+                self.close(last, item, answer["retries_last"])
+            if item is None:
+                session.config.workeroutput["gpumatrix_poisoned"] = self.running.poison is not None  # type: ignore[attr-defined]
+                return True
+            _, following, passed_elsewhere = answer["run"]
+            for number in passed_elsewhere:
+                note_passed(items[number])
+            self.interactor.item_index, last = positions[item], item
+            session.config.hook.pytest_runtest_protocol(
+                item=item, nextitem=anything if following is None else items[following]
+            )
+
+    def close(self, last: pytest.Item, item: pytest.Item | None, is_retried: bool) -> None:
+        """Finishes the teardown of `last`, now that the next item is certain, and lets its reports go."""
+        if self.running.poison is None:
+            call = pytest.CallInfo.from_call(lambda: last.session._setupstate.teardown_exact(item), "teardown")
+            if call.excinfo is not None:
+                report = pytest.TestReport.from_item_and_call(last, call)
+                phase = describe_phase(report, call.excinfo.value, last)
+                if report.failed:
+                    is_retried = False
+                    if excuse := self.link.ask(late_teardown=[self.collection.numbers[last], phase]):
+                        report.outcome, report.wasxfail = "skipped", excuse
+                    self.interactor.pytest_runtest_logreport(report)
+        if is_retried:
+            self.interactor.sendevent("unscheduled", indices=[self.interactor.item_index])
+        else:
+            self.interactor.sendevent("runtest_protocol_complete", item_index=self.interactor.item_index, duration=0)

@@ -1,0 +1,158 @@
+//! One start of the user's command, as every harness needs it.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use gpumatrix_matrix::config::Suite;
+use gpumatrix_matrix::exit_status::ExitStatus;
+use gpumatrix_matrix::facts::Facts;
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use tokio::process::Command;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use super::event::{Event, Instruction, LaunchId, ProcessEvent, ProcessId, Slot};
+use crate::process::{Tree, WITHHELD, program};
+use crate::{console, origin};
+
+/// What a harness needs to know of the run.
+pub(crate) struct Context {
+    pub(crate) suite: Suite,
+    /// Where test ids start.
+    pub(crate) root: PathBuf,
+    pub(crate) machine: Facts,
+    /// The facts that the config mentions.
+    pub(crate) mentioned: Vec<String>,
+    pub(crate) timeout: Duration,
+    /// Under `--gpu-per-worker`: the GPUs that the slots take in turn.
+    pub(crate) gpus: Vec<String>,
+    pub(crate) is_sharded: bool,
+    pub(crate) is_challenge: bool,
+}
+
+impl Context {
+    /// The suite's command, for `slot` if it runs beside others.
+    pub(super) fn command(&self, slot: Option<Slot>) -> Command {
+        let Suite { command: words, cwd, .. } = &self.suite;
+        let mut command = Command::new(program(&words[0], cwd));
+        command.args(&words[1..]).current_dir(cwd);
+        for name in WITHHELD {
+            command.env_remove(name);
+        }
+        if console::is_github_actions() {
+            // On one stream, nothing can overtake the line that pauses workflow commands.
+            command.stderr(io::stdout());
+        }
+        if slot.is_some() {
+            command.stdin(Stdio::null());
+        }
+        if let Some(gpu) = self.gpus.iter().cycle().nth(slot.map_or(0, |slot| slot.0)) {
+            command.env("CUDA_VISIBLE_DEVICES", gpu);
+        }
+        command
+    }
+
+    /// `folder` from the repository's root.
+    pub(super) fn relative_folder(&self, folder: &Path) -> String {
+        let folder = origin::real(folder);
+        match folder.strip_prefix(&self.root).unwrap_or(&folder).to_string_lossy() {
+            relative if relative.is_empty() => ".".into(),
+            relative => relative.replace('\\', "/"),
+        }
+    }
+}
+
+/// The dispatcher's wishes for a launch.
+pub(super) enum Control {
+    /// For the process with this number.
+    Tell(usize, Instruction),
+    /// As Ctrl-C would.
+    Interrupt,
+    Kill,
+}
+
+/// Where a launch sends its events.
+#[derive(Clone)]
+pub(super) struct Outbox {
+    pub(super) launch: LaunchId,
+    pub(super) events: UnboundedSender<Event>,
+}
+
+impl Outbox {
+    /// Nobody listens once the run is over.
+    fn send(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    pub(super) fn process(&self, number: usize, event: ProcessEvent) {
+        self.send(Event::Process(ProcessId { launch: self.launch, number }, event));
+    }
+
+    pub(super) fn problem(&self, kind: ProblemKind, message: impl Into<String>) {
+        self.send(Event::Problem(Problem::new(kind, message)));
+    }
+
+    pub(super) fn ended(&self, status: ExitStatus) {
+        self.send(Event::LaunchEnded(self.launch, status));
+    }
+
+    pub(super) fn cannot_start(&self, message: String) {
+        self.send(Event::CannotStart(self.launch, message));
+    }
+}
+
+/// The two ends of a launch's line to the dispatcher.
+pub(super) struct Line {
+    pub(super) outbox: Outbox,
+    pub(super) controls: UnboundedReceiver<Control>,
+}
+
+pub(super) struct Launch {
+    pub(super) tree: Tree,
+    pub(super) outbox: Outbox,
+    /// Whether the dispatcher has ended it, and so knows why it ended.
+    pub(super) was_stopped: bool,
+    controls: UnboundedReceiver<Control>,
+}
+
+pub(super) enum Happening {
+    Instruction(usize, Instruction),
+    Exited(ExitStatus),
+}
+
+impl Launch {
+    pub(super) fn start(command: Command, line: Line) -> io::Result<Self> {
+        let Line { outbox, controls } = line;
+        Ok(Self { tree: Tree::spawn(command)?, outbox, was_stopped: false, controls })
+    }
+
+    /// Waits for the command to exit or for an instruction, and meanwhile passes on any order to stop.
+    pub(super) async fn next(&mut self) -> Happening {
+        loop {
+            let control = tokio::select! {
+                status = self.tree.wait() => return Happening::Exited(status),
+                Some(control) = self.controls.recv() => control,
+            };
+            match control {
+                Control::Tell(number, instruction) => {
+                    return Happening::Instruction(number, instruction);
+                }
+                // At a terminal, Ctrl-C has reached them already, and a second one would cut off pytest's summary.
+                Control::Interrupt if io::stderr().is_terminal() => {}
+                Control::Interrupt => self.tree.interrupt(),
+                Control::Kill => self.tree.kill(),
+            }
+            self.was_stopped = true;
+        }
+    }
+
+    /// Waits for the command to exit, where no process of it takes instructions.
+    pub(super) async fn wait(&mut self) -> ExitStatus {
+        loop {
+            if let Happening::Exited(status) = self.next().await {
+                return status;
+            }
+        }
+    }
+}
