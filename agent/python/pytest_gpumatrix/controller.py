@@ -9,10 +9,10 @@ A worker then only asks the agent whether it may run each one.
 
 from __future__ import annotations
 
+import contextlib
 import os
-import signal
-import sys
-from collections.abc import Callable, Generator
+import subprocess
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -30,8 +30,6 @@ REPLACEABLE = {
     "WorkStealingScheduling",
 }
 PRIVATE_NAMES = "_active_nodes", "_clone_node", "worker_errordown", "worker_unscheduled", "worker_testreport"
-# How a worker ends when xdist has waited long enough for it to exit.
-KILLED_BY_XDIST = 1 if sys.platform == "win32" else -signal.SIGKILL
 
 
 class Controller:
@@ -75,15 +73,20 @@ class Controller:
         node.workerinput["gpumatrix_pulls"] = isinstance(self.scheduler, Scheduler)
         self.nodes.append(node)
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
-        yield
-        # xdist overlooks a worker that dies on its way out. Without `-j`, that would have been pytest itself.
-        for node in self.nodes if self.welcome["workers"] else []:
-            code = getattr(getattr(node.gateway._io, "popen", None), "returncode", None)
-            was_healthy = getattr(node, "workeroutput", {}).get("gpumatrix_poisoned") is False
-            if was_healthy and code not in (None, 0, KILLED_BY_XDIST):
-                self.link.send(worker_exited=code)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        """Waits for the workers that were let go early, which xdist no longer does."""
+        for node in self.nodes:
+            process = getattr(node.gateway._io, "popen", None)
+            if process is None or not hasattr(node, "workeroutput"):
+                continue
+            node.gateway.exit()
+            if not self.welcome["workers"]:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(self.dsession.nodemanager.EXIT_TIMEOUT)
+            elif process.wait() != 0 and node.workeroutput.get("gpumatrix_poisoned") is False:
+                # xdist overlooks a worker that dies on its way out. Without `-j`, that would have been pytest.
+                self.link.send(worker_exited=process.returncode)
 
 
 class Scheduler:

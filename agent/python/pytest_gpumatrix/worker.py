@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any
 
+import execnet
 import pytest
 
 from .collection import Collection
@@ -67,6 +68,15 @@ class Worker:
             session.config.hook.pytest_runtest_protocol(
                 item=item, nextitem=anything if following is None else items[following]
             )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """xdist can carry only plain data, while plain pytest takes any object for a property and writes its text."""
+        for position, (name, value) in enumerate(report.user_properties):
+            try:
+                execnet.dumps(value)
+            except execnet.DumpError:
+                report.user_properties[position] = name, str(value)
 
     def close(self, last: pytest.Item, item: pytest.Item | None, is_retried: bool) -> None:
         """Finishes the teardown of `last`, now that the next item is certain, and lets its reports go."""

@@ -288,3 +288,34 @@ fn an_expected_crash_explains_no_other_exit_code() {
     );
     project.run("-- python sanitizer.py pytest").exits(1).says("exit code 99");
 }
+
+#[test]
+fn a_plugin_that_ends_the_process_at_its_own_time_out_is_no_crash() {
+    let project = project(
+        "@pytest.mark.timeout(1, method='thread')\ndef test_a(): time.sleep(60)\n@pytest.mark.timeout(60, method='thread')\ndef test_b(): os._exit(1)",
+    );
+    for way in WAYS {
+        project.run(way).exits(1);
+        assert!(
+            project.results().starts_with("a timed_out timed out after 1s in call\nb crashed"),
+            "{way}"
+        );
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn no_process_outlives_the_run_whatever_its_environment() {
+    let project = project(
+        r#"
+import subprocess
+def start(command): return int(subprocess.check_output(["/bin/sh", "-c", f"{command} >/dev/null 2>&1 & echo $!"], env={}))
+def test_leaves(): note("pid", start("/bin/sleep 600"))
+def test_waits_for_one_to_vanish():
+    pid = start("/bin/sleep 0.1")
+    while os.path.exists(f"/proc/{pid}"): time.sleep(0.01)
+"#,
+    );
+    project.run("--timeout 30s -- pytest").exits(0);
+    assert!(!crate::support::is_running(&project.read("pid")));
+}

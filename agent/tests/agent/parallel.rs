@@ -1,57 +1,11 @@
-//! `-j` and `--shard`.
+//! The order of work under `-j`, and `--shard`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpumatrix_matrix::verdict::Status;
 
 use crate::support::Project;
-use crate::support::machines::T4_PAIR;
-
-/// Every test leaves a file that says when it ran, and in which process.
-const CONFTEST: &str = r#"
-import os, time, pytest
-@pytest.fixture(autouse=True)
-def log(request):
-    start = time.time()
-    yield
-    os.makedirs("log", exist_ok=True)
-    with open(f"log/{os.getpid()}", "a") as file: print(start, time.time(), request.node.nodeid, file=file)
-"#;
-
-struct Ran {
-    test: String,
-    process: String,
-    start: f64,
-    end: f64,
-}
-
-/// The tests in the order in which they started.
-fn log(project: &Project) -> Vec<Ran> {
-    let mut log = Vec::new();
-    for file in std::fs::read_dir(project.path("log")).unwrap() {
-        let process = file.unwrap().file_name().into_string().unwrap();
-        for line in project.read(&format!("log/{process}")).lines() {
-            let [start, end, test] = line.split(' ').collect::<Vec<_>>()[..] else {
-                panic!("{line}")
-            };
-            log.push(Ran {
-                test: test.into(),
-                process: process.clone(),
-                start: start.parse().unwrap(),
-                end: end.parse().unwrap(),
-            });
-        }
-    }
-    std::fs::remove_dir_all(project.path("log")).unwrap();
-    log.sort_by(|a, b| a.start.total_cmp(&b.start));
-    log
-}
-
-fn logged(tests: &str) -> Project {
-    let project = Project::with_tests(tests);
-    project.write("conftest.py", CONFTEST);
-    project
-}
+use crate::timeline::{log, logged};
 
 #[test]
 fn classes_stay_together_and_every_worker_imports_every_file() {
@@ -164,18 +118,6 @@ fn workers_share_a_hash_seed_and_an_id_that_one_cannot_find_is_not_run() {
         .run("-j 3 -- pytest")
         .exits(4)
         .says("did not collect this id");
-}
-
-#[test]
-fn each_worker_can_have_a_gpu_of_its_own() {
-    let classes = (0..4).map(|n| format!("class Test{n}:\n  def test_it(self):\n    open('gpu' + os.environ['CUDA_VISIBLE_DEVICES'], 'w').close()\n    time.sleep(1)\n"));
-    let mut project = Project::with_tests(&classes.collect::<Vec<_>>().concat());
-    project
-        .pose_as(&T4_PAIR)
-        .env("CUDA_VISIBLE_DEVICES", "3,5")
-        .run("-j 2 --gpu-per-worker -- pytest")
-        .exits(0);
-    assert!(project.path("gpu3").exists() && project.path("gpu5").exists());
 }
 
 #[test]

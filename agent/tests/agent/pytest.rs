@@ -28,6 +28,7 @@ def test_xpass(): pass
 @pytest.mark.xfail(reason="fixed too", strict=True)
 def test_xpass_strict(): pass
 def test_unwanted(): pass
+def test_says_so(): pytest.fail("Unexpected success")
 class Unit(unittest.TestCase):
     @unittest.expectedFailure
     def test_expected(self): assert 0
@@ -52,6 +53,7 @@ fn sees_what_junit_hides_however_pytest_is_run() {
     Unit::test_unexpected xpassed Unexpected success
     fail failed ValueError: wrong
     pass passed
+    says_so failed Failed: Unexpected success
     setup failed RuntimeError: setup broke
     skip_call skipped at run time
     skip_mark skipped marked
@@ -257,6 +259,9 @@ fn a_session_that_the_plugin_cannot_reach_is_missed_by_name() {
     ] {
         project.run(&format!("-- sh -c '{stray}; pytest'")).exits(4).says(cause);
     }
+    project.write("test_waits.py", "import os, time\ndef test_a():\n  open('began', 'w').close()\n  while not os.path.exists('over'): time.sleep(.01)");
+    let beside = "pytest test_waits.py & until test -e began; do sleep 0.1; done; PYTHONPATH=src pytest test_it.py; touch over; wait";
+    project.run(&format!("-- sh -c '{beside}'")).exits(4).says("overwrote PYTHONPATH");
 }
 
 #[test]

@@ -33,10 +33,10 @@ impl Dispatcher<'_> {
         process.is_of_first_round = session.tests.progress == 0;
         session.last_heard = self.now;
         if role == Role::Runner {
-            process.rank = Some(greeting.rank.map_or(session.runners.len(), |rank| rank.number));
-            let has_peer = session.runners.last().is_some_and(|other| other.launch == id.launch);
+            let peers = session.runners.iter().filter(|other| other.launch == id.launch).count();
+            process.rank = Some(greeting.rank.map_or(peers, |rank| rank.number));
             session.runners.push(id);
-            if greeting.rank.is_some() || has_peer || session.ranks.is_some() {
+            if greeting.rank.is_some() || peers > 0 || session.ranks.is_some() {
                 let ranks =
                     session.ranks.get_or_insert_with(|| Ranks::new(!self.settings.lists_first()));
                 ranks.join(greeting.rank.and_then(|rank| rank.count), self.now);

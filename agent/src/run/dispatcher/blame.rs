@@ -74,9 +74,8 @@ impl Dispatcher<'_> {
         process.is_poisoned |=
             result.seen.failures.iter().any(|failure| failure.kind == FailureKind::Poison);
         // If an inconclusive test does not skip now, it had failed, and no pass erases that.
-        let doubt = tests[test].state.doubt.take_if(|(launch, _)| *launch != id.launch);
-        let seen = match doubt {
-            Some((_, earlier)) if result.seen.outcome == Outcome::Passed => earlier,
+        let seen = match tests[test].state.doubts.get(&process.rank) {
+            Some((_, earlier)) if result.seen.outcome == Outcome::Passed => earlier.clone(),
             _ => result.seen,
         };
         let elapsed = result.elapsed.unwrap_or(self.now.saturating_sub(began));
@@ -91,12 +90,13 @@ impl Dispatcher<'_> {
 
     /// The test stays pending, and a fresh process will tell. If that cannot either, it counts as failed.
     pub(super) fn on_inconclusive(&mut self, id: ProcessId, result: TestResult) {
-        let tests = &mut self.sessions[self.processes[&id].session].tests;
+        let Process { session, rank, .. } = self.processes[&id];
+        let tests = &mut self.sessions[session].tests;
         let Some(test) = tests.find(&result.test) else { return };
-        match &tests[test].state.doubt {
+        match tests[test].state.doubts.get(&rank) {
             Some((launch, _)) if *launch == id.launch => {}
             None if tests.is_pending(test) => {
-                tests[test].state.doubt = Some((id.launch, result.seen));
+                tests[test].state.doubts.insert(rank, (id.launch, result.seen));
                 tests.progress += 1;
             }
             _ => self.on_finished(id, result),
@@ -175,7 +175,7 @@ impl Dispatcher<'_> {
         else {
             return;
         };
-        process.kill_reason = Some(reason);
+        (process.kill_reason, process.last_heard) = (Some(reason), self.now);
         self.out.explain(&format!("process {id} is ended: {}", reason.describe()));
         self.out.tell(id, Instruction::Kill { wants_stacks: reason != KillReason::Abandoned });
     }
@@ -184,9 +184,11 @@ impl Dispatcher<'_> {
         let Some(launch) = self.launches.get_mut(&id).filter(|launch| !launch.is_killed) else {
             return;
         };
-        launch.is_killed = true;
+        (launch.is_killed, launch.idle_since) = (true, self.now);
         for (_, process) in self.processes.iter_mut().filter(|(process, _)| process.launch == id) {
-            process.kill_reason.get_or_insert(KillReason::Abandoned);
+            if !process.is_dying() {
+                (process.kill_reason, process.last_heard) = (Some(KillReason::Abandoned), self.now);
+            }
         }
         self.out.commands.push(Command::Kill(id));
     }

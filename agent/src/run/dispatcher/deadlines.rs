@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::text::counted;
 
 use super::process::{KillReason, Launch, Process, Role, Stage};
 use super::session::SessionId;
 use super::{Dispatcher, Time};
 use crate::harness::Kind;
-use crate::harness::event::{LaunchId, ProcessId, Purpose};
+use crate::harness::event::{Departure, LaunchId, ProcessId, Purpose};
 
 /// A launcher may have packages to install before the harness starts.
 const LEAST_START_UP: Duration = Duration::from_mins(1);
@@ -16,6 +17,10 @@ const LEAST_START_UP: Duration = Duration::from_mins(1);
 const SLACK: Duration = Duration::from_secs(2);
 /// How long the other ranks get to finish a test that one has failed.
 const RANK_GRACE: Duration = Duration::from_secs(5);
+
+/// A process that is stuck in the driver outlives its kill, and is given up after this.
+const TIME_TO_DIE: Duration = Duration::from_secs(30);
+const SIGKILL: i32 = 9;
 
 #[derive(Clone, Copy)]
 pub(super) enum Overdue {
@@ -49,7 +54,9 @@ impl Dispatcher<'_> {
 
     fn process_deadline(&self, process: &Process) -> Option<(Time, Duration)> {
         let patience = self.settings.patience();
-        if process.is_debugged || process.is_dying() || process.wait.is_some() {
+        if process.is_dying() {
+            return Some((process.last_heard + TIME_TO_DIE, TIME_TO_DIE));
+        } else if process.is_debugged || process.wait.is_some() {
             return None;
         } else if let Some(attempt) = &process.attempt {
             return Some((attempt.deadline, attempt.limit));
@@ -84,11 +91,10 @@ impl Dispatcher<'_> {
     }
 
     fn launch_deadline(&self, id: LaunchId, launch: &Launch) -> Option<Time> {
-        if launch.is_killed
-            || launch.status.is_some()
-            || self.processes.keys().any(|process| process.launch == id)
-        {
+        if launch.status.is_some() || self.processes.keys().any(|process| process.launch == id) {
             return None;
+        } else if launch.is_killed {
+            return Some(launch.idle_since + TIME_TO_DIE);
         }
         let limit = match self.settings.kind {
             Kind::Junit => self.settings.timeout?,
@@ -101,11 +107,19 @@ impl Dispatcher<'_> {
     }
 
     pub(super) fn enforce_deadlines(&mut self) {
-        let mut overdue = self.deadlines();
-        overdue.retain(|(time, _)| *time <= self.now);
-        overdue.sort_by_key(|(time, _)| *time);
-        for (_, what) in overdue {
+        // One at a time, since what is done about one may settle the others.
+        let earliest = self.deadlines().into_iter().min_by_key(|(time, _)| *time);
+        if let Some((_, what)) = earliest.filter(|(time, _)| *time <= self.now) {
             match what {
+                Overdue::Process(id, _) if self.processes[&id].is_dying() => {
+                    if !self.processes[&id].is_worker() {
+                        self.kill_launch(id.launch);
+                    }
+                    self.on_gone(id, Departure::default());
+                }
+                Overdue::Launch(id) if self.launches[&id].is_killed => {
+                    self.on_launch_ended(id, ExitStatus::Signal(SIGKILL));
+                }
                 Overdue::Process(id, limit) => self.time_out(id, limit),
                 Overdue::Ranks(session) => {
                     let ranks = counted(self.runners(session).count(), "rank");

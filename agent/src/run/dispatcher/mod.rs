@@ -44,9 +44,9 @@ mod rounds;
 mod schedule;
 mod session;
 mod shard;
-#[cfg(test)]
-mod simulation;
 mod table;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::collections::{BTreeMap, HashSet};
@@ -218,8 +218,8 @@ impl<'a> Dispatcher<'a> {
             Input::ReportFailed => self.abort(),
         }
         if self.held.is_empty() && !self.awaits_facts() {
-            self.answer_waiting();
             self.conclude_launches();
+            self.answer_waiting();
             self.launch_what_is_due();
         }
     }

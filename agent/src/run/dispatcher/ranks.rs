@@ -151,7 +151,11 @@ impl Ranks {
         if failures > 0 && self.is_out_of_step {
             return None;
         }
-        self.is_out_of_step |= !self.is_lockstep && failures > 0 && Some(failures) != self.count;
+        // Ranks that all left at one place are still in step.
+        let place = &results[0].attempts.seen.location;
+        let is_unanimous = Some(failures) == self.count
+            && results.iter().all(|result| result.attempts.seen.location == *place);
+        self.is_out_of_step |= !self.is_lockstep && failures > 0 && !is_unanimous;
         Some(combine(results))
     }
 }

@@ -20,6 +20,8 @@ struct Class {
     is_exclusive: bool,
     /// Its failure would explain the exit code of a sanitizer that has found something in another test.
     may_mask_a_checker: bool,
+    /// It runs to tell a skip from a failure, which another test's crash would prevent again.
+    is_in_doubt: bool,
 }
 
 impl Dispatcher<'_> {
@@ -150,6 +152,7 @@ impl Dispatcher<'_> {
                 && test.expectation.is_exclusive(),
             may_mask_a_checker: has_checker
                 && (test.expectation.xfail().is_some() || test.state.retries > 0),
+            is_in_doubt: !test.state.doubts.is_empty(),
         };
         let tests = &session.tests;
         let pending = tests.in_stage(Stage::Pending);
@@ -207,6 +210,7 @@ fn describe_round(tests: usize, retried: usize, rechecked: usize, class: Class) 
     }
     if tests > retried + rechecked {
         let kind = match class {
+            Class { is_in_doubt: true, .. } => "inconclusive test",
             Class { is_exclusive: true, .. } => "exclusive test",
             Class { may_mask_a_checker: true, .. } => "xfailed test",
             _ => "test",

@@ -56,8 +56,8 @@ pub(super) struct TestState {
     pub(super) retries: u32,
     /// What the harness's outputs are to say, since its process could not tell them.
     pub(super) fault: Option<Fault>,
-    /// What may have been a failure or a skip, and in which launch.
-    pub(super) doubt: Option<(LaunchId, Observation)>,
+    /// For each rank: what may have been a failure or a skip, and in which launch.
+    pub(super) doubts: BTreeMap<Option<usize>, (LaunchId, Observation)>,
     /// Its latest attempt, after those that led to it as a retry. A lone pass is not kept.
     attempts: Vec<Observation>,
     /// Of any repeats before those attempts: the worst, and what it rests on.
@@ -281,6 +281,7 @@ impl<'a> TestTable<'a> {
         }
         (state.stage, state.elapsed, state.fault) = (stage, elapsed, fault);
         state.is_blamed |= seen.is_fatal();
+        state.doubts.clear();
         let count = reruns.len() + 1;
         let reruns =
             reruns.into_iter().map(|rerun| rerun.sanitized(&out.redactor)).collect::<Vec<_>>();

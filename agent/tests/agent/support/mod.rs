@@ -105,7 +105,9 @@ impl Project {
         let mut command = Command::new(program);
         for word in shlex::split(line).unwrap() {
             match word.as_str() {
-                "pytest" => command.args([&python(), "-m", "pytest"]),
+                "pytest" if command.get_args().last().is_none_or(|last| last != "-m") => {
+                    command.args([&python(), "-m", "pytest"])
+                }
                 "python" => command.arg(python()),
                 _ => command.arg(word),
             };
