@@ -86,7 +86,7 @@ impl Dispatcher<'_> {
         let left: Vec<_> = batch
             .iter()
             .filter_map(|key| tests.find(key))
-            .filter(|&test| tests.is_pending(test))
+            .filter(|&test| tests.is_pending(test) && tests[test].state.doubts.is_empty())
             .collect();
         let groups = if left.len() < batch.len() { self.groups(main, &left) } else { Vec::new() };
         if let Some(schedule) = &mut self.sessions[main].schedule {

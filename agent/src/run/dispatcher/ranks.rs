@@ -35,7 +35,6 @@ pub(super) struct Ranks {
     open: IndexMap<TestId, Vec<RankResult>>,
     /// The first failure that may have left peers waiting, and when it came.
     first_failure: Option<(TestId, Time)>,
-    is_out_of_step: bool,
 }
 
 impl Ranks {
@@ -46,7 +45,6 @@ impl Ranks {
             is_lockstep,
             open: IndexMap::new(),
             first_failure: None,
-            is_out_of_step: false,
         }
     }
 
@@ -95,14 +93,16 @@ impl Ranks {
     ) -> Option<Attempts> {
         self.update(test, rank, attempts, now).is_final = true;
         let finals = self.open[&test].iter().filter(|result| result.is_final).count();
-        if self.count.is_none_or(|count| finals < count) {
+        // Whether a failure is to be believed depends on the tests before it, which may still be open.
+        let must_wait =
+            !self.is_lockstep && self.open[&test].iter().any(|result| result.failed_at.is_some());
+        if must_wait || self.count.is_none_or(|count| finals < count) {
             return None;
         }
         if self.is_lockstep {
             self.first_failure = None;
         }
-        let results = self.open.shift_remove(&test)?;
-        self.believe(results)
+        self.open.shift_remove(&test).map(combine)
     }
 
     fn update(
@@ -133,30 +133,21 @@ impl Ranks {
         result
     }
 
-    /// All ranks have gone. A test that not all of them finished has failed if any did, and otherwise stays pending.
+    /// All ranks have gone. Returns the failures that are to be believed. The other open tests stay pending.
     pub(super) fn close(&mut self) -> Vec<(TestId, Attempts)> {
         let mut failed = Vec::new();
         for (test, results) in std::mem::take(&mut self.open) {
-            if results.iter().any(|result| result.failed_at.is_some())
-                && let Some(attempts) = self.believe(results)
-            {
-                failed.push((test, Attempts { is_cut_short: true, ..attempts }));
+            let failures = results.iter().filter(|result| result.failed_at.is_some());
+            let places: Vec<_> = failures.map(|result| &result.attempts.seen.location).collect();
+            let Some(first) = places.first() else { continue };
+            let are_in_step =
+                Some(places.len()) == self.count && places.iter().all(|place| place == first);
+            failed.push((test, Attempts { is_cut_short: true, ..combine(results) }));
+            if !are_in_step {
+                break;
             }
         }
         failed
-    }
-
-    fn believe(&mut self, results: Vec<RankResult>) -> Option<Attempts> {
-        let failures = results.iter().filter(|result| result.failed_at.is_some()).count();
-        if failures > 0 && self.is_out_of_step {
-            return None;
-        }
-        // Ranks that all left at one place are still in step.
-        let place = &results[0].attempts.seen.location;
-        let is_unanimous = Some(failures) == self.count
-            && results.iter().all(|result| result.attempts.seen.location == *place);
-        self.is_out_of_step |= !self.is_lockstep && failures > 0 && !is_unanimous;
-        Some(combine(results))
     }
 }
 
