@@ -15,11 +15,11 @@ import pytest
 
 from .collection import Collection, FileGuard
 from .coverage_data import CoverageData, uses_pytest_cov
-from .shutdown import Shutdown
 from .interpreter import describe
 from .journal import Journal
 from .link import Link
 from .running import Gate, Running
+from .shutdown import Shutdown
 
 PROTOCOL = 2
 

@@ -56,15 +56,16 @@ def by_marks(items: list[pytest.Item], marked: list[pytest.Item]) -> list[list[i
     files: defaultdict[Path, list[int]] = defaultdict(list)
     for position, item in enumerate(items):
         files[item.path].append(position)
-    reaching, named = set(), set()
+    reaches_far = False
+    named: set[str] = set()
     for item in marked:
         for mark in item.iter_markers():
             if mark.name in DEPENDENCY_MARKS | ORDER_MARKS and reaches_other_files(mark):
-                reaching.add(item.path)
+                reaches_far = True
                 named.update(Path(name.partition("::")[0]).name for name in references(mark))
     marked_files = {item.path for item in marked}
     # A dependency may go by an alias, which any marked test can have.
-    joined = (marked_files | {path for path in files if path.name in named}) if reaching else set()
+    joined = (marked_files | {path for path in files if path.name in named}) if reaches_far else set()
     separate = [files[path] for path in marked_files - joined]
     return [*separate, [position for path in joined for position in files[path]]]
 

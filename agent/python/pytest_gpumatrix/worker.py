@@ -54,7 +54,7 @@ class Worker:
         last = None
         while True:
             is_stopping = session.shouldstop or session.shouldfail
-            answer = {"run": None, "retries_last": False} if is_stopping else self.link.ask(ready=None)
+            answer: Any = {"run": None, "retries_last": False} if is_stopping else self.link.ask(ready=None)
             item = items[answer["run"][0]] if answer["run"] else None
             if last is not None:
                 self.close(last, item, answer["retries_last"])

@@ -46,9 +46,9 @@ impl Machine {
         facts.overlay(&of_gpu);
         facts.overlay(&nvml.facts);
         let is_native_linux = cfg!(unix) && facts.get("wsl") == Some(&Value::Bool(false));
-        devices
-            .iter_mut()
-            .for_each(|device| add_nvml_facts(device, &nvml.devices, is_native_linux));
+        for device in &mut devices {
+            add_nvml_facts(device, &nvml.devices, is_native_linux);
+        }
         facts.known.extend(devices.first().map(|first| first.facts.clone()).unwrap_or_default());
 
         let without_nvml =

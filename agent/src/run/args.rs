@@ -35,7 +35,9 @@ impl JobArgs {
     pub fn declared(&self, row: &PlannedRow) -> miette::Result<Option<Facts>> {
         let given = self.facts.as_deref().map(FactSheet::read).transpose()?;
         let mut declared = given.map(|sheet| sheet.facts).or_else(|| row.declared.clone());
-        declared.iter_mut().for_each(Facts::explain_undeclared);
+        if let Some(facts) = &mut declared {
+            facts.explain_undeclared();
+        }
         Ok(declared)
     }
 

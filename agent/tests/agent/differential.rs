@@ -189,12 +189,12 @@ class TestFrozen:
     def test_one(self): library.early()
     def test_two(self): assert time.time() < 1.3e9
 "#;
-    let after = r#"
+    let after = r"
 @pytest.mark.asyncio
 async def test_awaits():
     await asyncio.sleep(0)
     library.late()
-"#;
+";
     let mut project = project(before, after);
     insta::assert_snapshot!(compare(&mut project, "-p no:randomly --timeout 60", 0), @r"
     TestFrozen::test_one passed

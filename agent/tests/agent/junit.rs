@@ -59,3 +59,13 @@ fn a_command_that_may_have_left_tests_out_is_not_green() {
         project(r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, "os._exit(1)");
     same_name.run("--junit out/new.xml -- python harness.py").exits(1);
 }
+
+#[test]
+#[cfg(windows)]
+fn a_program_is_found_on_path_as_a_shell_would_find_it() {
+    // System32 has a program of this name too.
+    let mut project = project(r#"<testcase name="a"/>"#, "");
+    project.write("tools/hostname.cmd", format!("@\"{}\" harness.py", crate::support::python()));
+    let tools = project.path("tools");
+    project.env("PATH", tools).run("--junit out/new.xml -- hostname").exits(0);
+}

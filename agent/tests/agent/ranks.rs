@@ -22,11 +22,11 @@ def barrier(name):
     while not os.path.exists(f"{name}-{1 - RANK}"): time.sleep(0.01)
 "#;
 
-const MPI: &str = r#"
+const MPI: &str = r"
 from mpi4py import MPI
 RANK = MPI.COMM_WORLD.rank
 def barrier(name): assert set(MPI.COMM_WORLD.allgather(name)) == {name}
-"#;
+";
 
 const TESTS: &str = r#"
 def test_a(): barrier("a")
@@ -116,7 +116,7 @@ fn pytest_under_mpiexec() {
     project.run("-j 2").exits(2).says("-j does not work with ranks");
 }
 
-const GTEST: &str = r#"
+const GTEST: &str = r"
 #include <gtest/gtest.h>
 #include <mpi.h>
 int rank;
@@ -135,7 +135,7 @@ int main(int argc, char** argv) {
   MPI_Finalize();
   return code;
 }
-"#;
+";
 
 #[test]
 #[ignore = "needs Open MPI and GoogleTest; .ci/run installs them"]

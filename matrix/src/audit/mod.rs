@@ -149,7 +149,9 @@ pub fn audit(evidence: &Evidence, options: &AuditOptions) -> Vec<Finding> {
     findings.extend(auditor.dead_rules());
     if options.slice.is_some() {
         // The rows outside the slice may still need the rule.
-        findings.iter_mut().for_each(|finding| finding.edit = None);
+        for finding in &mut findings {
+            finding.edit = None;
+        }
     }
     findings.sort_by_key(|finding| finding.kind);
     findings

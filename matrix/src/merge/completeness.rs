@@ -13,9 +13,9 @@ use crate::verdict::{Status, Verdict};
 
 pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptions) {
     let tidy = |mut problems: Vec<Problem>| {
-        problems.iter_mut().for_each(|problem| {
+        for problem in &mut problems {
             problem.message = options.redactor.text(&problem.message, 16 << 10);
-        });
+        }
         problems.sort();
         problems.dedup();
         problems
@@ -25,9 +25,9 @@ pub(super) fn check(matrix: &mut Matrix, roster: &[Member], options: &MergeOptio
         let mut problems =
             member.planned.map(|planned| planned.missing_suites(&reported)).unwrap_or_default();
         if let Some(cause) = member.turned_away {
-            problems
-                .iter_mut()
-                .for_each(|missing| missing.message = format!("{}: {cause}", missing.message));
+            for missing in &mut problems {
+                missing.message = format!("{}: {cause}", missing.message);
+            }
         }
         problems.extend(member.jobs.iter().flat_map(|job| mismatches(job, member)));
         for suite in &matrix.suites {

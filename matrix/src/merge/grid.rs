@@ -100,7 +100,9 @@ fn suite(
     markers: BTreeMap<String, BTreeSet<usize>>,
 ) -> Suite {
     let mut own = FixedBitSet::new();
-    columns.iter().for_each(|packed| own.union_with(&packed.tests));
+    for packed in &columns {
+        own.union_with(&packed.tests);
+    }
     let own: Vec<_> = own.ones().collect();
     let renumbered = |test: usize| own.binary_search(&test).ok();
     let columns = columns.into_iter().map(|Packed { mut column, tests }| {

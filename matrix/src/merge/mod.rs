@@ -63,7 +63,9 @@ pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeE
     }
     if options.is_one_job {
         // A challenge, too, has something to say of itself.
-        jobs.iter_mut().for_each(|job| job.header.is_challenge = false);
+        for job in &mut jobs {
+            job.header.is_challenge = false;
+        }
     }
     let origin = roster::common_origin(&jobs)?;
     let mut roster = roster::assign(jobs, options.plan);

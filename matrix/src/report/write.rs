@@ -98,7 +98,9 @@ fn sanitized(mut record: Record, redactor: &Redactor) -> Record {
             redact_facts(&mut session.python);
         }
         Record::Tests { ids, .. } => {
-            ids.iter_mut().for_each(|id| *id = redactor.name(id).into_owned());
+            for id in ids {
+                *id = redactor.name(id).into_owned();
+            }
         }
         Record::Result(Attempt { seen, .. }) => *seen = std::mem::take(seen).sanitized(redactor),
         Record::Problem(problem) => redact(&mut problem.message),

@@ -17,9 +17,9 @@ fn logic_has_three_values() {
         r#"package("my-lib")"#: "2.5.0rc1", r#"package("gone")"#: null, r#"env("OFF")"#: "0",
     }));
     let check = |expected, texts: &[&str]| {
-        texts
-            .iter()
-            .for_each(|text| assert_eq!(parse(text).evaluate(&machine), expected, "{text}"));
+        for text in texts {
+            assert_eq!(parse(text).evaluate(&machine), expected, "{text}");
+        }
     };
     check(
         Some(true),

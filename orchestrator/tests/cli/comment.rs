@@ -146,6 +146,7 @@ proptest! {
 
         for line in ["show matrix.gmx", "show matrix.gmx --format json", "show matrix.gmx --format jsonl", "explain zqz matrix.gmx", "audit matrix.gmx"] {
             let log = project.gpumatrix(line).stdout;
+            prop_assert!(log.contains("zqz") || line.starts_with("audit") && !log.is_empty(), "{line}: {log}");
             let is_command = |line: &str| line.trim_start().starts_with("::") || line.contains("##[");
             prop_assert!(!log.split(['\n', '\r']).any(is_command) && !log.contains(['\u{1b}', '\0']), "{line}: {log}");
         }

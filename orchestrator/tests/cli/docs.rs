@@ -77,7 +77,9 @@ fn every_fact_is_in_the_manual() {
     let missing: Vec<_> = CATALOG
         .iter()
         .map(|spec| spec.family().unwrap_or(spec.name).trim_end_matches('.'))
-        .filter(|name| !facts.contains(name))
+        .filter(|name| {
+            !["`", ".", "("].iter().any(|end| facts.contains(&format!("| `{name}{end}")))
+        })
         .collect();
     assert!(missing.is_empty(), "{missing:?}");
 }

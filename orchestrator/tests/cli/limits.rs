@@ -88,3 +88,12 @@ fn a_test_that_is_repeated_and_fails_differently_each_time_is_within_them() {
     project.write("a.xml", format!("<testsuites>{}</testsuites>", repeats.collect::<String>()));
     within_mib(&project, 128, "merge a.xml").exits(1).prints("1 failed");
 }
+
+#[test]
+fn only_the_end_of_a_rows_log_is_read() {
+    let project = Project::new();
+    let setup = "truncate -s 4G /proc/self/fd/1; echo; echo the last words; false";
+    project.write("gpumatrix.yml", format!("rows: [{{id: a, launch: local, setup: ['{setup}']}}]\nsuites: {{t: {{command: 'true'}}}}"));
+    assert!(project.program("git", "init -q").status().unwrap().success());
+    within_mib(&project, 1000, "sweep").exits(4).prints("the last words");
+}

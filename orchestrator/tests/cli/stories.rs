@@ -84,7 +84,7 @@ def test_rdma():
         .exits(0)
         .prints("Xfails that now pass")
         .prints("test_it.py:6");
-    assert!(findings(&audit()).iter().all(|finding| finding.starts_with("not_exercised")));
+    assert_eq!(findings(&audit()), ["not_exercised test_rdma", "not_exercised test_rdma"]);
 
     (0..2).for_each(|_| drop(project.comment().exits(0)));
     let audit = audit();

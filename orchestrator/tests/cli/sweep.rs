@@ -39,7 +39,9 @@ pub(crate) fn swept(project: &Project, rows: &Value) {
 
 /// Starts a sweep, and waits until each of `rows` is held in its second test. Gives their processes.
 pub(crate) fn held(project: &Project, rows: &[&str]) -> (Child, Vec<String>) {
-    rows.iter().for_each(|row| _ = project.write(&format!(".hold-{row}"), ""));
+    for row in rows {
+        project.write(&format!(".hold-{row}"), "");
+    }
     let sweep = project
         .command("sweep --format json")
         .stdout(Stdio::piped())
@@ -66,8 +68,9 @@ pub(crate) fn held(project: &Project, rows: &[&str]) -> (Child, Vec<String>) {
 }
 
 pub(crate) fn release(project: &Project, rows: &[&str]) {
-    rows.iter()
-        .for_each(|row| std::fs::remove_file(project.path(&format!(".hold-{row}"))).unwrap());
+    for row in rows {
+        std::fs::remove_file(project.path(&format!(".hold-{row}"))).unwrap();
+    }
 }
 
 /// A row's number of passes, and its problems.

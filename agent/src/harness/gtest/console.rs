@@ -46,7 +46,7 @@ impl Console {
         let banner = self.banner(&line, list);
         match &banner {
             Some(Banner::Run(name)) => {
-                (self.running, self.latest) = (Some(name.clone()), String::new())
+                (self.running, self.latest) = (Some(name.clone()), String::new());
             }
             Some(Banner::Ok) => (self.running, self.latest) = (None, String::new()),
             Some(Banner::Failed | Banner::Skipped) => {

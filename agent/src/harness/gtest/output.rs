@@ -176,10 +176,10 @@ fn in_xml(text: &str) -> String {
 }
 
 /// The attributes or keys that open a suite, or the whole report.
-fn header<'a>(name: &str, cases: impl Iterator<Item = &'a Case> + Clone, format: Format) -> String {
-    let count = |result| cases.clone().filter(|case| case.result == result).count();
+fn header(name: &str, cases: &[&Case], format: Format) -> String {
+    let count = |result| cases.iter().filter(|case| case.result == result).count();
     let (tests, failures, disabled) =
-        (cases.clone().count(), count(CaseResult::Failed), count(CaseResult::Disabled));
+        (cases.len(), count(CaseResult::Failed), count(CaseResult::Disabled));
     match format {
         Format::Xml => {
             format!(
@@ -203,7 +203,7 @@ fn write_suites(
 ) -> io::Result<()> {
     let each = suites.iter().map(|(name, cases)| {
         let sources: Vec<_> = cases.iter().map(|case| case.source.as_str()).collect();
-        let header = header(name, cases.iter(), format);
+        let header = header(name, &Vec::from_iter(cases), format);
         match format {
             Format::Xml => {
                 format!("  <testsuite {header}>\n    {}\n  </testsuite>", sources.join("\n    "))
@@ -213,8 +213,10 @@ fn write_suites(
             }
         }
     });
-    let (each, header) =
-        (each.collect::<Vec<_>>(), header("AllTests", suites.values().flatten(), format));
+    let (each, header) = (
+        each.collect::<Vec<_>>(),
+        header("AllTests", &suites.values().flatten().collect::<Vec<_>>(), format),
+    );
     match format {
         Format::Xml => {
             writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;

@@ -248,7 +248,7 @@ impl Follower<'_> {
                     give_up_on_ranks = Some(Instant::now() + RANK_START_TIME);
                 }
                 Some((source, line)) = self.lines.next() => self.take_line(source, &line),
-                Some(()) = async { Some(sleep_until(give_up_on_ranks?).await) } => {
+                () = sleep_until(give_up_on_ranks.unwrap_or_else(Instant::now)), if give_up_on_ranks.is_some() => {
                     give_up_on_ranks = None;
                     self.open_gate();
                 }

@@ -163,7 +163,7 @@ impl<'a> Tracker<'a> {
         result: Option<CaseResult>,
         elapsed: Option<Duration>,
     ) -> Option<ProcessEvent> {
-        let mut attempt = Attempt { result, elapsed, ..self.running.take()? };
+        let mut attempt = Attempt { elapsed, result, ..self.running.take()? };
         if result == Some(CaseResult::Passed) {
             self.passed.insert(attempt.name.clone());
             return Some(ProcessEvent::Finished(attempt.into_result(Observation::default())));

@@ -245,13 +245,14 @@ impl Conversation {
             }
             (Message::ContextError(code), Some(test)) => {
                 let name = sticky_error(code).unwrap_or_default();
-                let text = format!("the CUDA context is unusable after this test: {name} ({code})");
-                let poison = Failure::fatal(FailureKind::Poison, Phase::Teardown, text.clone());
+                let message =
+                    format!("the CUDA context is unusable after this test: {name} ({code})");
+                let poison = Failure::fatal(FailureKind::Poison, Phase::Teardown, message.clone());
                 connection.send(ProcessEvent::AskExcuse(
                     test.key.clone(),
                     Observation::failed(poison.clone()),
                 ));
-                (test.poison, self.unanswered_poison) = (Some(poison), Some(text));
+                (test.poison, self.unanswered_poison) = (Some(poison), Some(message));
             }
             (Message::Rerun(()), Some(test)) => {
                 test.reruns.push(std::mem::take(&mut test.seen));

@@ -76,7 +76,8 @@ pub(super) fn descendants(
     for process in processes {
         if !process.is_alive() || except.contains(&process.pid.cast_unsigned()) {
             continue;
-        } else if is_root(process) {
+        }
+        if is_root(process) {
             family.push(process.pid);
         } else {
             children.entry(process.parent).or_default().push(process.pid);

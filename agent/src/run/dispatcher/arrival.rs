@@ -21,8 +21,8 @@ use crate::harness::event::{
 };
 
 impl Dispatcher<'_> {
-    pub(super) fn on_connected(&mut self, id: ProcessId, greeting: Greeting) {
-        let Some((session_id, role)) = self.place(id, &greeting) else {
+    pub(super) fn on_connected(&mut self, id: ProcessId, greeting: &Greeting) {
+        let Some((session_id, role)) = self.place(id, greeting) else {
             return self.out.tell(id, Instruction::Kill { wants_stacks: false });
         };
         let is_described_by_another =
@@ -62,7 +62,7 @@ impl Dispatcher<'_> {
             journal: process.rank.filter(|_| session.can_restart),
             avoid: session.avoided.clone(),
         };
-        self.out.explain(&format!("process {id} is {}", describe(&process, session, &greeting)));
+        self.out.explain(&format!("process {id} is {}", describe(&process, session, greeting)));
         self.out.tell(id, Instruction::Welcome(welcome));
         self.processes.insert(id, process);
     }

@@ -13,6 +13,7 @@ use gpumatrix_matrix::report::Record;
 
 use super::output::Command;
 use super::process::{Attempt, Exit, Farewell, KillReason, Launch, Process, Role, Stage};
+use super::ranks::Ranks;
 use super::session::SessionId;
 use super::table::{Attempts, TestId};
 use super::{Dispatcher, State};
@@ -222,20 +223,19 @@ impl Dispatcher<'_> {
         self.out.explain(&format!("process {id} {}", exit.describe()));
         self.sessions[session_id].exclusive_waiter.take_if(|waiter| *waiter == id);
         let has_run_a_test = process.attempt.is_some() || !process.finished.is_empty();
-        if (exit != Exit::Regular && process.farewell == Farewell::None || process.is_poisoned)
-            && has_run_a_test
-            && !self.is_stopping()
-        {
-            self.out.note_lost_teardown(departure.fixtures.clone());
-        }
+        let has_lost_teardown =
+            exit != Exit::Regular && !process.is_leaving() || process.is_poisoned;
         if exit != Exit::Regular {
-            self.on_lost(&mut process, departure);
+            self.on_lost(&mut process, &departure);
+        }
+        if has_lost_teardown && has_run_a_test && !self.is_stopping() {
+            self.out.note_lost_teardown(departure.fixtures);
         }
         if process.role == Role::Controller {
             self.abandon_workers(id, session_id, exit);
         }
         if self.runners(session_id).next().is_none() {
-            let unfinished = self.sessions[session_id].ranks.as_mut().map(|ranks| ranks.close());
+            let unfinished = self.sessions[session_id].ranks.as_mut().map(Ranks::close);
             for (test, attempts) in unfinished.unwrap_or_default() {
                 self.conclude_test(session_id, test, attempts);
             }
@@ -247,10 +247,10 @@ impl Dispatcher<'_> {
     }
 
     /// The process has died, or has been killed.
-    fn on_lost(&mut self, process: &mut Process, departure: Departure) {
+    fn on_lost(&mut self, process: &mut Process, departure: &Departure) {
         let (session_id, was_leaving) = (process.session, process.is_leaving());
         let attempt = process.attempt.take();
-        let failure = cause_of_death(process, attempt.as_ref(), &departure);
+        let failure = cause_of_death(process, attempt.as_ref(), departure);
         if !was_leaving && process.role == Role::Runner {
             self.abandon_ranks(session_id);
         }
@@ -282,7 +282,7 @@ impl Dispatcher<'_> {
             }
             // Another worker has blamed that file already, and a third has collected without it.
             (_, _, Stage::Collecting(file)) if self.is_newly_avoided(process, file) => {
-                has_progressed = true
+                has_progressed = true;
             }
             (Some(failure), None, stage) => {
                 let message = without_a_test(&failure, stage, &departure.output);

@@ -63,7 +63,7 @@ impl Dispatcher<'_> {
                 }
                 Purpose::Worker { .. } | Purpose::List => {}
                 Purpose::Command => {
-                    self.closing.command = Some(status).filter(|_| !launch.is_killed)
+                    self.closing.command = Some(status).filter(|_| !launch.is_killed);
                 }
                 Purpose::Tests { tests, .. } => {
                     self.closing.command = Some(status).filter(|_| !launch.is_killed);

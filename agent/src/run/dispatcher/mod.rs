@@ -252,7 +252,7 @@ impl<'a> Dispatcher<'a> {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Process(id, ProcessEvent::Connected(greeting)) => {
-                self.on_connected(id, *greeting)
+                self.on_connected(id, &greeting);
             }
             Event::Process(id, ProcessEvent::Distributing(how)) => self.on_distributing(id, how),
             Event::Process(id, ProcessEvent::Described(info, environment)) => {
@@ -269,7 +269,7 @@ impl<'a> Dispatcher<'a> {
                 self.refuse(Refusal::CannotStart(message));
             }
             Event::Problem(problem) if !self.is_stopping() => {
-                self.out.problem(problem.kind, problem.message)
+                self.out.problem(problem.kind, problem.message);
             }
             Event::Problem(_) => {}
         }

@@ -224,14 +224,14 @@ impl<'a> TestTable<'a> {
     ) -> Fault {
         let parts =
             seen.failures.iter().flat_map(|failure| [failure.message.as_str(), &failure.trace]);
-        let text = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
+        let details = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
         let excuse = match seen.outcome {
             Outcome::Failed => self.excuse(test, seen.clone(), out),
             Outcome::NotRun => None,
             _ => Some(seen.reason.clone()),
         };
         Fault {
-            text: if text.is_empty() { seen.reason.clone() } else { text },
+            text: if details.is_empty() { seen.reason.clone() } else { details },
             excuse,
             seconds: elapsed.as_secs_f64(),
         }
@@ -269,7 +269,7 @@ impl<'a> TestTable<'a> {
         let fault = is_cut_short.then(|| self.fault(test, &seen, elapsed, out));
         let was_pending = self.is_pending(test);
         let is_first_or_retry = was_pending && !self[test].state.is_rechecked;
-        let stage =
+        let next =
             if is_first_or_retry { self.stage_after(test, &seen, retries) } else { Stage::Done };
         self.progress += usize::from(was_pending);
         self.has_strict_xpass |= seen.outcome == Outcome::XpassedStrict;
@@ -279,7 +279,7 @@ impl<'a> TestTable<'a> {
             state.earlier = Some((judgement, state.telling_attempt()));
             state.attempts.clear();
         }
-        (state.stage, state.elapsed, state.fault) = (stage, elapsed, fault);
+        (state.stage, state.elapsed, state.fault) = (next, elapsed, fault);
         state.is_blamed |= seen.is_fatal();
         state.doubts.clear();
         let count = reruns.len() + 1;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::process::{Process, Role, Stage, Wait};
-use super::schedule::Offer;
+use super::schedule::{Offer, Schedule};
 use super::session::SessionId;
 use super::table::{Stage as TestStage, TestId};
 use super::{Dispatcher, Time};
@@ -26,7 +26,7 @@ impl Dispatcher<'_> {
             match self.processes[&id].wait {
                 Some(Wait::Assignment) => self.assign(id),
                 Some(Wait::Permission(test)) if self.processes[&id].is_worker() => {
-                    self.permit_worker(id, test)
+                    self.permit_worker(id, test);
                 }
                 Some(Wait::Permission(test)) => self.permit_ranks(id, test),
                 Some(Wait::NextTest) => self.hand_out(id),
@@ -262,8 +262,7 @@ impl Dispatcher<'_> {
         let is_stopping = self.is_stopping();
         let session = &self.sessions[session_id];
         let Some(pool) = &session.pool else { return };
-        let has_work =
-            session.schedule.as_ref().map_or(!session.is_listed, |schedule| schedule.has_work());
+        let has_work = session.schedule.as_ref().map_or(!session.is_listed, Schedule::has_work);
         let start = if is_stopping {
             Vec::new()
         } else if pool.replaceable.contains(&slot) && has_work && session.goes_on() {
@@ -277,10 +276,7 @@ impl Dispatcher<'_> {
         } else if are_all_gone {
             let reason = self.begin_round(session_id);
             self.out.say(&reason);
-            let needed = self.sessions[session_id]
-                .schedule
-                .as_ref()
-                .map_or(0, |schedule| schedule.workers());
+            let needed = self.sessions[session_id].schedule.as_ref().map_or(0, Schedule::workers);
             (0..needed).map(Slot).collect()
         } else {
             return;

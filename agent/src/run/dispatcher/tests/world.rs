@@ -303,7 +303,7 @@ impl World<'_> {
         let is_gtest = matches!(self.way, Way::Gtest | Way::GtestWorkers);
         match process.tests.front().filter(|_| !is_poisoned || is_gtest) {
             _ if process.slot.is_some() => {
-                process.steps.push_back(Step::Ask(ProcessEvent::Ready(None)))
+                process.steps.push_back(Step::Ask(ProcessEvent::Ready(None)));
             }
             Some(&test) if process.asks_to_run => {
                 process
@@ -354,7 +354,7 @@ impl World<'_> {
         match command {
             Command::Launch(id, purpose) => self.launch(id, purpose),
             Command::Tell(id, instruction) if self.machine.processes.contains_key(&id) => {
-                self.tell(id, instruction)
+                self.tell(id, instruction);
             }
             Command::Kill(launch) => {
                 for (_, process) in
@@ -421,10 +421,10 @@ impl World<'_> {
             _ if process.has_died => {}
             Instruction::Welcome(_) if self.machine.new_processes_die => process.kill(),
             Instruction::Welcome(_) if !process.tests.is_empty() => {
-                self.continue_after_test(id, false)
+                self.continue_after_test(id, false);
             }
             Instruction::Welcome(_) if is_gtest => {
-                process.steps.extend([Step::Send(listing), Step::Exit])
+                process.steps.extend([Step::Send(listing), Step::Exit]);
             }
             Instruction::Welcome(welcome)
                 if process.slot.is_none() && welcome.workers.is_some() =>
