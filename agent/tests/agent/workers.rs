@@ -20,13 +20,12 @@ fn each_worker_has_xdists_identity() {
     let project = Project::with_tests(
         "@pytest.mark.parametrize('n', range(2))\nclass TestA:\n  def test_it(self, n, worker_id):\n    assert worker_id == os.environ['PYTEST_XDIST_WORKER'] != 'master'",
     );
-    project.run("-j 2 -- pytest").exits(0).prints("2 workers");
-    let cores = std::thread::available_parallelism().unwrap();
-    project.run("-j auto -- pytest -k nothing").exits(4).prints(&if cores.get() > 1 {
-        format!("{cores} workers")
-    } else {
-        "deselected".into()
-    });
+    project.run("-j 2 -- pytest").exits(0);
+    let project = Project::with_tests(
+        "def test_a(): open('count', 'w').write(os.environ.get('PYTEST_XDIST_WORKER_COUNT', '1'))",
+    );
+    project.run("-j auto -- pytest").exits(0);
+    assert_eq!(project.read("count"), std::thread::available_parallelism().unwrap().to_string());
     project.run("-j 0 -- pytest").exits(2).says("or auto");
 }
 

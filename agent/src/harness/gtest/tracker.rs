@@ -321,10 +321,10 @@ fn location(messages: &[Message]) -> String {
 }
 
 fn skipped(messages: &[Message]) -> Observation {
-    Observation {
-        location: location(messages),
-        ..Observation::new(Outcome::Skipped, texts(messages))
-    }
+    // GoogleTest 1.10 puts a word of its own before the reason.
+    let text = texts(messages);
+    let reason = text.strip_prefix("Skipped\n").unwrap_or(&text);
+    Observation { location: location(messages), ..Observation::new(Outcome::Skipped, reason) }
 }
 
 fn failed(messages: &[Message], phase: Phase) -> Observation {

@@ -3,6 +3,8 @@
 //! Tests go out in groups, a class or else a module: last time's failures first, then the longest. A worker
 //! *claims* a group and goes through it in order. A group that would be the long pole is cut up beforehand,
 //! and one that turns out to be is shared with the next worker that is free. A tied group stays whole.
+//!
+//! With no timings the groups with the fewest tests go first, which leaves work for the end that is easy to share.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -139,10 +141,15 @@ impl Schedule {
                 pieces.push(group);
             }
         }
-        let mut pieces: Vec<_> =
-            pieces.into_iter().map(|group| (group.length(unit), group)).collect();
-        pieces.sort_by(|(a_length, a), (b_length, b)| {
-            b.failed_before.cmp(&a.failed_before).then(b_length.total_cmp(a_length))
+        // A worker can still take over part of a large group, but not of a long test in a small one.
+        let smallest_first = usual.is_none() && can_share;
+        let urgency = |group: &Group| {
+            let length = group.length(unit);
+            if smallest_first && !group.is_tied { -length } else { length }
+        };
+        let mut pieces: Vec<_> = pieces.into_iter().map(|group| (urgency(&group), group)).collect();
+        pieces.sort_by(|(a_urgency, a), (b_urgency, b)| {
+            b.failed_before.cmp(&a.failed_before).then(b_urgency.total_cmp(a_urgency))
         });
         let queue: VecDeque<_> = pieces.into_iter().map(|(_, group)| group).collect();
         let most_useful =
