@@ -44,15 +44,25 @@ class FileGuard:
 
     def __init__(self, link: Link, avoided: dict[str, dict[str, Any]]) -> None:
         self.link, self.avoided = link, avoided
+        self.current: str | None = None
+
+    def enter(self, path: str | None) -> None:
+        if path != self.current:
+            self.current = path
+            self.link.send(collecting=path)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self) -> Generator[None, Any, None]:
+        self.enter(None)
+        yield
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
-            return None
+        is_in_a_file = isinstance(collector, (pytest.File, pytest.Class)) and not isinstance(collector, pytest.Package)
         path = str(collector.path)
-        fault = self.avoided.get(path)
+        fault = self.avoided.get(path) if is_in_a_file else None
         if fault is None:
-            self.link.send(collecting=path)
+            self.enter(path if is_in_a_file else None)
             return None
         if fault["excuse"] is not None:
             return pytest.CollectReport(collector.nodeid, "skipped", (path, 0, f"Skipped: {fault['excuse']}"), [])
@@ -64,10 +74,11 @@ class Collection:
     def __init__(self, config: pytest.Config, link: Link) -> None:
         self.config, self.link = config, link
         self.collected: list[pytest.Item] = []
+        self.last_selected: pytest.Item | None = None
         # The agent knows each item by its place in this list.
         self.items: list[pytest.Item] = []
         self.numbers: dict[pytest.Item, int] = {}
-        self.orders: dict[int, dict[str, Any]] = {}
+        self.rules: dict[int, dict[str, Any]] = {}
         # The agent's answer to the listing. An xdist controller collects nothing, and has none.
         self.assignment: dict[str, Any] = {}
 
@@ -87,14 +98,16 @@ class Collection:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, Any, None]:
         chosen = set(session.items)
+        self.last_selected = session.items[-1] if session.items else None
         self.assignment = self.announce(session.items, [item for item in self.collected if item not in chosen])
+        replayed = [self.items[number] for number, _ in self.assignment["replay"]]
         if self.assignment["run"] is not None:
-            numbers = [number for number, _ in self.assignment["replay"]] + self.assignment["run"]
-            kept = [self.items[number] for number in numbers]
-            if others := chosen.difference(kept):
+            session.items[:] = [self.items[number] for number in self.assignment["run"]]
+            if others := chosen.difference(session.items, replayed):
                 self.config.hook.pytest_deselected(items=list(others))
-            session.items[:] = kept
+        # Plugins must see only the tests that run here: syrupy would take the others' snapshots for unused.
         yield
+        session.items[:0] = replayed
 
     def number(self, item: pytest.Item) -> int:
         if item not in self.numbers:
@@ -107,5 +120,5 @@ class Collection:
             self.numbers[item] = len(self.items)
             self.items.append(item)
         assignment: dict[str, Any] = self.link.ask(collected=listing(self.config, selected, deselected))
-        self.orders.update(assignment["orders"])
+        self.rules.update(assignment["rules"])
         return assignment

@@ -19,6 +19,7 @@ from typing import Any
 import pytest
 
 from . import ADDRESS, WORKER
+from .journal import suite_properties
 from .link import Link
 from .phases import fault_reports
 
@@ -44,6 +45,8 @@ class Controller:
         self.scheduler = self.config.hook.pytest_xdist_make_scheduler(config=self.config, log=self.dsession.log)
         kind = type(self.scheduler)
         is_replaceable = kind.__module__.startswith("xdist.") and kind.__name__ in REPLACEABLE
+        # A worker on another machine cannot ask the agent.
+        is_replaceable &= all(spec.popen for spec in specs)
         if is_replaceable and all(hasattr(self.dsession, name) for name in PRIVATE_NAMES):
             self.scheduler = Scheduler(self.dsession, self.link, specs)
         pulls, repeats = isinstance(self.scheduler, Scheduler), kind.__name__ == "EachScheduling"
@@ -105,6 +108,7 @@ class Scheduler:
         self.reports: dict[Any, list[Any]] = {}
         # The attempts that a retry is to replace, by node id. They are logged only if it never comes.
         self.superseded: dict[str, Callable[[], object]] = {}
+        self.logged: set[int] = set()
         self.last_in_slot: dict[int, Any] = {}
 
         self.xdist_testreport, self.xdist_finished = dsession.worker_testreport, dsession.worker_workerfinished
@@ -127,6 +131,9 @@ class Scheduler:
         self.log(partial(self.config.hook.pytest_runtest_logstart, nodeid=nodeid, location=location))
 
     def on_report(self, node: Any, rep: Any) -> None:
+        for pair in getattr(rep, "gpumatrix_suite_properties", []):
+            if pair not in suite_properties(self.config):
+                suite_properties(self.config).append(pair)
         reports = self.reports.setdefault(node, [])
         if rep.when == "teardown" and reports and reports[-1].when == "teardown" and reports[-1].passed:
             # The worker finished the teardown later, and that part failed.
@@ -200,7 +207,13 @@ class Scheduler:
         for action in early:
             action()
 
-    def mark_test_complete(self, node: Any, *_: object) -> None:
+    def mark_test_complete(self, node: Any, position: int | None = None, _duration: float = 0) -> None:
+        reports = self.reports.get(node)
+        if reports and position is not None:
+            if position in self.logged and not any(report.failed for report in reports):
+                # It ran again only for the sake of its launcher's exit code.
+                reports.clear()
+            self.logged.add(position)
         nodeid, log_reports = self.take_attempt(node)
         self.superseded.pop(nodeid, None)
         self.log(log_reports)

@@ -67,7 +67,7 @@ class CoverageData:
         self.worker_files = os.path.join(welcome["scratch"], "coverage")
         if self.outer is None or self.outer.config.parallel:
             self.outer = None
-        elif is_worker:
+        elif is_worker or welcome["challenge"]:
             self.outer._data = type(self.outer._data)(self.worker_files, suffix=True)
             self.outer._collector.use_data(self.outer._data, self.outer.config.context)
             self.outer = None

@@ -24,6 +24,12 @@ from .ties import note_passed
 OF_THE_ITEM = {"nodeid", "_id", "location", "keywords"}
 
 
+def suite_properties(config: pytest.Config) -> list[tuple[str, str]]:
+    """What `record_testsuite_property` has recorded for the JUnit file."""
+    junit = config.stash.get(xml_key, None)
+    return junit.global_properties if junit else []
+
+
 class PlainPickler(pickle.Pickler):
     """Stores any object that is not plain data as its text, which is what JUnit does with a property."""
 
@@ -54,10 +60,6 @@ class Journal:
                 self.earlier[key], end = reports, stored.tell()
         self.file.truncate(end)
 
-    def suite_properties(self) -> list[tuple[str, str]]:
-        junit = self.config.stash.get(xml_key, None)
-        return junit.global_properties if junit else []
-
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, None]:
         copies: dict[str, int] = {}
@@ -76,13 +78,13 @@ class Journal:
         with self.silent_terminal():
             for item, fault in replayed.items():
                 self.replay(item, fault)
-        self.suite_properties().extend(self.earlier_properties)
+        suite_properties(self.config).extend(self.earlier_properties)
         everything = list(session.items)
         session.items[:] = [item for item in everything if item not in replayed]
         yield
         session.items[:] = everything
         # A session's fixture has recorded its properties in each process.
-        self.suite_properties()[:] = dict.fromkeys(self.suite_properties())
+        suite_properties(self.config)[:] = dict.fromkeys(suite_properties(self.config))
 
     @contextlib.contextmanager
     def silent_terminal(self) -> Iterator[None]:
@@ -123,7 +125,7 @@ class Journal:
         if self.reports and item in self.keys:
             self.buffer.seek(0)
             self.buffer.truncate()
-            PlainPickler(self.buffer).dump((self.keys[item], self.reports, self.suite_properties()))
+            PlainPickler(self.buffer).dump((self.keys[item], self.reports, suite_properties(self.config)))
             self.append(self.buffer.getvalue())
 
     def append(self, entry: bytes) -> None:

@@ -30,6 +30,15 @@ def raised_at(error: BaseException) -> tuple[str, int] | None:
     return place
 
 
+def is_of_session_fixture(error: BaseException) -> bool:
+    """Whether it came from the teardown of a fixture that serves more than one file."""
+    finishing = (
+        frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__) if frame.f_code.co_name == "finish"
+    )
+    is_own = any(getattr(fixture, "scope", None) in ("session", "package") for fixture in finishing)
+    return is_own or any(map(is_of_session_fixture, getattr(error, "exceptions", ())))
+
+
 def strict_xpass(report: Any, error: BaseException | None) -> str | None:
     """The reason of the xfail, if this failure is only that the test passed. A test's own message never counts."""
     if error is None:

@@ -18,7 +18,7 @@ from .coverage_data import CoverageData, uses_pytest_cov
 from .interpreter import describe
 from .journal import Journal
 from .link import Link
-from .running import Gate, Running
+from .running import DeclinedTests, Running
 from .shutdown import Shutdown
 
 PROTOCOL = 2
@@ -77,8 +77,9 @@ class Process:
         self.register(FileGuard(self.link, dict(self.welcome["avoid"])))
         self.register(self.collection)
         self.register(self.running)
-        self.register(Gate(self.running))
-        self.register(Shutdown(config, self.link, self.running, owns_process))
+        self.register(DeclinedTests(self.running))
+        self.shutdown = Shutdown(config, self.link, self.running, owns_process)
+        self.register(self.shutdown)
         if "coverage" in sys.modules or uses_pytest_cov(config):
             self.register(CoverageData(config, self.welcome, self.is_worker))
 
@@ -98,22 +99,28 @@ class Process:
             faulthandler.register(self.welcome["dump_signal"], self.stacks, chain=is_handled)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, None]:
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
         option = config.option
-        if self.welcome["workers"] and not self.is_worker:
+        if self.welcome["workers"] and self.is_worker:
+            option.log_file_mode = "a"
+        elif self.welcome["workers"]:
             option.numprocesses = self.welcome["workers"]
+            if getattr(option, "benchmark_compare_fail", None):
+                raise pytest.UsageError("under -j, pytest-benchmark is off and --benchmark-compare-fail cannot fail")
         if getattr(option, "randomly_seed", None) == "default":
             option.randomly_seed = self.welcome["seed"]
         if self.welcome["challenge"]:
             # The outputs are those of the real run.
             option.xmlpath = option.htmlpath = None
         if (self.welcome["is_resumed"] or self.welcome["challenge"]) and not self.is_worker:
-            option.log_file_mode = "a"
+            option.log_file_mode, option.cacheclear = "a", False
             if option.basetemp:
                 # pytest empties this folder.
                 os.makedirs(option.basetemp, exist_ok=True)
                 option.basetemp = os.path.join(option.basetemp, f"process-{os.getpid()}")
-        yield
+        outcome = yield
+        if self.is_worker and outcome.excinfo:
+            self.shutdown.report_exception(outcome.excinfo[1])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:

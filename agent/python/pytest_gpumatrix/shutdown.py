@@ -1,4 +1,4 @@
-"""The end of a process: it hands its session over to a fresh one, or has the last word on it.
+"""The end of a process: it hands its session over to a fresh one, or writes its final outputs.
 
 Only the last process of a session answers for the failed tests and for the coverage gate. An earlier
 one clears both. If it still exits with an error, then something else has failed, such as a check in
@@ -8,6 +8,7 @@ one clears both. If it still exits with an error, then something else has failed
 from __future__ import annotations
 
 import contextlib
+import traceback
 from collections.abc import Generator
 from typing import Any
 
@@ -18,7 +19,7 @@ from .coverage_data import suspend_gate
 from .link import Link
 from .running import Running
 
-# What these store selects and orders the tests of the next pytest, which must collect what this one did.
+# What these store selects and rules the tests of the next pytest, which must collect what this one did.
 CACHE_PLUGINS = "lfplugin", "nfplugin", "stepwiseplugin"
 
 
@@ -55,11 +56,14 @@ class Shutdown:
             # Fixtures cannot be expected to clean up without a CUDA context.
             with contextlib.suppress(BaseException):
                 session._setupstate.teardown_exact(None)
-        is_cut_short = outcome.excinfo is not None and not isinstance(outcome.excinfo[1], session.Failed)
+        error = outcome.excinfo and outcome.excinfo[1]
+        # A plugin can fail the session in the same way as `--maxfail` does, and no retry clears that.
+        is_max_failures = isinstance(error, session.Failed) and str(error).startswith("stopping after ")
+        is_cut_short = error is not None and not is_max_failures
         answer = self.link.ask(loop_ended=is_cut_short)
         if answer and answer["ran_no_test"]:
             initialize_for_sanitizer()
-        if answer and answer["hands_over"]:
+        if answer and answer["hands_over"] and not is_cut_short:
             outcome.force_result(True)
             self.hand_over(session)
 
@@ -82,6 +86,13 @@ class Shutdown:
         # Otherwise the line stays open to the last, so that a hang on the way out is seen.
         if not self.owns_process:
             self.link.close()
+
+    def report_exception(self, error: BaseException) -> None:
+        """xdist drops what a worker raises once its tests are over. Plain pytest would have failed."""
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
+            return
+        traceback.print_exception(type(error), error, error.__traceback__)
+        self.link.send(exiting=[1, False])
 
     def report_status(self) -> None:
         if self.session is None:

@@ -71,8 +71,8 @@ def by_marks(items: list[pytest.Item], marked: list[pytest.Item]) -> list[list[i
 
 
 def references(mark: pytest.Mark) -> list[str]:
-    values = [mark.kwargs.get(name) or [] for name in REFERENCES]
-    return [str(name) for value in values for name in ([value] if isinstance(value, str) else value)]
+    values = [mark.kwargs[name] for name in REFERENCES if name in mark.kwargs]
+    return [str(name) for value in values for name in (value if isinstance(value, (list, tuple, set)) else [value])]
 
 
 def reaches_other_files(mark: pytest.Mark) -> bool:

@@ -12,10 +12,10 @@ from typing import Any
 
 import execnet
 import pytest
+from _pytest.junitxml import LogXML, xml_key
 
 from .collection import Collection
 from .link import Link
-from .phases import describe_phase
 from .running import Running
 from .ties import note_passed
 
@@ -44,13 +44,22 @@ def disconnect(descriptors: list[int]) -> None:
 class Worker:
     def __init__(self, link: Link, collection: Collection, running: Running, interactor: Any) -> None:
         self.link, self.collection, self.running, self.interactor = link, collection, running, interactor
+        # `record_testsuite_property` does nothing in a worker, unless it finds this.
+        self.junit = LogXML(os.devnull, None)
+        self.stand_ins: dict[object, pytest.Item] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self, config: pytest.Config) -> None:
+        # pytest would take it for its own plugin.
+        if xml_key in config.stash:
+            del config.stash[xml_key]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if session.config.getoption("xmlpath", None):
+            session.config.stash[xml_key] = self.junit
         items = self.collection.items
         positions = {item: position for position, item in enumerate(session.items)}
-        # As the next item, this keeps the session's fixtures and no others.
-        anything = pytest.Function.from_parent(session, name="next", callobj=lambda: None)
         last = None
         while True:
             is_stopping = session.shouldstop or session.shouldfail
@@ -66,12 +75,14 @@ class Worker:
                 note_passed(items[number])
             self.interactor.item_index, last = positions[item], item
             session.config.hook.pytest_runtest_protocol(
-                item=item, nextitem=anything if following is None else items[following]
+                item=item, nextitem=self.stand_in_for_next(item) if following is None else items[following]
             )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """xdist can carry only plain data, while plain pytest takes any object for a property and writes its text."""
+        if self.junit.global_properties:
+            report.gpumatrix_suite_properties, self.junit.global_properties = self.junit.global_properties, []  # type: ignore[attr-defined]
         for position, (name, value) in enumerate(report.user_properties):
             try:
                 execnet.dumps(value)
@@ -80,17 +91,21 @@ class Worker:
 
     def close(self, last: pytest.Item, item: pytest.Item | None, is_retried: bool) -> None:
         """Finishes the teardown of `last`, now that the next item is certain, and lets its reports go."""
-        if self.running.poison is None:
-            call = pytest.CallInfo.from_call(lambda: last.session._setupstate.teardown_exact(item), "teardown")
-            if call.excinfo is not None:
-                report = pytest.TestReport.from_item_and_call(last, call)
-                phase = describe_phase(report, call.excinfo.value, last)
-                if report.failed:
-                    is_retried = False
-                    if excuse := self.link.ask(late_teardown=[self.collection.numbers[last], phase]):
-                        report.outcome, report.wasxfail = "skipped", excuse
-                    self.interactor.pytest_runtest_logreport(report)
+        needed = item.listchain() if item else []
+        has_leftovers = any(node not in needed for node in last.session._setupstate.stack)
+        if has_leftovers and self.running.poison is None:
+            report = self.running.resume_teardown(last, item)
+            if not report.passed:
+                is_retried = False
+                self.interactor.pytest_runtest_logreport(report)
         if is_retried:
             self.interactor.sendevent("unscheduled", indices=[self.interactor.item_index])
         else:
             self.interactor.sendevent("runtest_protocol_complete", item_index=self.interactor.item_index, duration=0)
+
+    def stand_in_for_next(self, item: pytest.Item) -> pytest.Item:
+        """As the next item, it keeps the fixtures of the module, whose other classes may follow."""
+        module = item.getparent(pytest.Module) or item.session
+        if module not in self.stand_ins:
+            self.stand_ins[module] = pytest.Function.from_parent(module, name="next", callobj=lambda: None)
+        return self.stand_ins[module]

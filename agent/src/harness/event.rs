@@ -71,7 +71,8 @@ pub(crate) enum ProcessEvent {
     Described(Box<SessionInfo>, BTreeMap<String, String>),
     /// The process runs no test, and starts workers.
     Distributing(Distribution),
-    Collecting(ListedTest),
+    /// The file that it is collecting now, if any.
+    Collecting(Option<ListedTest>),
     /// A file or class was skipped, or failed to import. Answer: [`Instruction::Excuse`].
     NotCollected(ListedTest, Observation),
     /// Answer: [`Instruction::Assign`].
@@ -105,7 +106,7 @@ pub(crate) enum ProcessEvent {
     Exiting(Option<HarnessStatus>),
     /// Nothing more will be heard of its tests. Finding out how it ended may take a moment.
     Disconnected,
-    Gone(Departure),
+    Gone(ExitInfo),
 }
 
 #[derive(Debug, Default)]
@@ -113,6 +114,8 @@ pub(crate) struct Greeting {
     /// Whether starting the command again would start only this again, as opposed to a script with more to it.
     pub(crate) is_whole_command: bool,
     pub(crate) is_behind_launcher: bool,
+    /// Whether a parent process or a sanitizer may put failures of its own into the exit code.
+    pub(crate) has_checker: bool,
     /// The ranks of one job have the same.
     pub(crate) arguments: Vec<String>,
     pub(crate) rank: Option<Rank>,
@@ -149,8 +152,6 @@ pub(crate) struct ListedTest {
     /// pytest's file, or GoogleTest's suite.
     pub(crate) file: Arc<str>,
     pub(crate) markers: Vec<Arc<str>>,
-    /// Whether it skips unless an earlier test of its tie has passed.
-    pub(crate) is_dependent: bool,
 }
 
 #[derive(Debug, Default)]
@@ -182,7 +183,7 @@ pub(crate) struct HarnessStatus {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Departure {
+pub(crate) struct ExitInfo {
     pub(crate) status: Option<ExitStatus>,
     /// The time-out at which the harness ended its own process, if it did.
     pub(crate) own_timeout: Option<Duration>,
@@ -207,7 +208,7 @@ pub(crate) enum Instruction {
         retries_last: bool,
     },
     HandOver {
-        /// Whether another process has the last word on the session.
+        /// Whether another process writes the final outputs, and answers for the failed tests.
         hands_over: bool,
         /// Whether it was given no test, although the session has some.
         ran_no_test: bool,
@@ -243,14 +244,14 @@ pub(crate) struct Assignment {
     pub(crate) run: Option<Vec<TestKey>>,
     /// The tests that earlier processes ran, for the harness's own outputs.
     pub(crate) replay: Vec<(TestKey, Option<Fault>)>,
-    pub(crate) orders: Vec<(TestKey, Orders)>,
+    pub(crate) rules: Vec<(TestKey, TestRules)>,
     /// Whether to send [`ProcessEvent::Ready`] before each test.
     pub(crate) asks_to_run: bool,
 }
 
 /// What the rules, and earlier attempts, mean for one test.
 #[derive(Debug, Serialize)]
-pub(crate) struct Orders {
+pub(crate) struct TestRules {
     pub(crate) skip: Option<String>,
     pub(crate) xfail: Option<String>,
     /// Seconds.

@@ -27,7 +27,8 @@ pub(crate) struct Context {
     pub(crate) timeout: Duration,
     /// Under `--gpu-per-worker`: the GPUs that the slots take in turn.
     pub(crate) gpus: Vec<String>,
-    pub(crate) is_sharded: bool,
+    /// For a shard: a random seed that all shards of this commit have.
+    pub(crate) shard_seed: Option<u32>,
     pub(crate) is_challenge: bool,
 }
 
@@ -67,8 +68,8 @@ impl Context {
 pub(super) enum Control {
     /// For the process with this number.
     Tell(usize, Instruction),
-    /// As Ctrl-C would.
-    Interrupt,
+    /// Asks every process to stop, as Ctrl-C would. The run has been stopped by this signal.
+    Interrupt(&'static str),
     Kill,
 }
 
@@ -116,7 +117,7 @@ pub(super) struct Launch {
     controls: UnboundedReceiver<Control>,
 }
 
-pub(super) enum Happening {
+pub(super) enum LaunchEvent {
     Instruction(usize, Instruction),
     Exited(ExitStatus),
 }
@@ -128,19 +129,19 @@ impl Launch {
     }
 
     /// Waits for the command to exit or for an instruction, and meanwhile passes on any order to stop.
-    pub(super) async fn next(&mut self) -> Happening {
+    pub(super) async fn next(&mut self) -> LaunchEvent {
         loop {
             let control = tokio::select! {
-                status = self.tree.wait() => return Happening::Exited(status),
+                status = self.tree.wait() => return LaunchEvent::Exited(status),
                 Some(control) = self.controls.recv() => control,
             };
             match control {
                 Control::Tell(number, instruction) => {
-                    return Happening::Instruction(number, instruction);
+                    return LaunchEvent::Instruction(number, instruction);
                 }
                 // At a terminal, Ctrl-C has reached them already, and a second one would cut off pytest's summary.
-                Control::Interrupt if io::stderr().is_terminal() => {}
-                Control::Interrupt => self.tree.interrupt(),
+                Control::Interrupt("SIGINT") if io::stderr().is_terminal() => {}
+                Control::Interrupt(_) => self.tree.interrupt(),
                 Control::Kill => self.tree.kill(),
             }
             self.was_stopped = true;
@@ -150,7 +151,7 @@ impl Launch {
     /// Waits for the command to exit, where no process of it takes instructions.
     pub(super) async fn wait(&mut self) -> ExitStatus {
         loop {
-            if let Happening::Exited(status) = self.next().await {
+            if let LaunchEvent::Exited(status) = self.next().await {
                 return status;
             }
         }

@@ -39,7 +39,7 @@ pub(crate) enum Kind {
         may_be_whole: bool,
     },
     Gtest {
-        /// Whether a launcher or a built-in sanitizer may add failures of its own to the exit code.
+        /// Whether a launcher, a built-in sanitizer or its own `main` may add failures of its own to the exit code.
         has_checker: bool,
     },
     Junit,
@@ -63,13 +63,29 @@ impl Kind {
         })
     }
 
+    /// Whether it lists its tests in a launch of its own, and is then given some with each launch.
+    pub(crate) fn lists_first(self) -> bool {
+        matches!(self, Self::Gtest { .. })
+    }
+
+    /// Whether its processes ask before they act. They can then be held back, apply the rules' skips
+    /// themselves, and keep expected failures out of their exit status.
+    pub(crate) fn takes_instructions(self) -> bool {
+        matches!(self, Self::Pytest { .. })
+    }
+
+    /// Whether an expected failure gives the exit code that a sanitizer around it would give for a finding.
+    pub(crate) fn can_mask_a_checker(self) -> bool {
+        self == Self::Gtest { has_checker: true }
+    }
+
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::Pytest { may_be_whole: true } => "pytest",
             Self::Pytest { may_be_whole: false } => "a script, whose pytest sessions are recorded",
             Self::Gtest { has_checker: false } => "a GoogleTest program",
             Self::Gtest { has_checker: true } => {
-                "a GoogleTest program, behind a launcher or with a sanitizer"
+                "a GoogleTest program, with a launcher, a sanitizer or a `main` of its own"
             }
             Self::Junit => "a command that writes JUnit files",
         }
@@ -101,9 +117,9 @@ impl Harness {
             Kind::Pytest { .. } => {
                 Adapter::Pytest(pytest::Pytest::new(context.clone()).map_err(no_scratch)?.into())
             }
-            Kind::Gtest { .. } => {
-                Adapter::Gtest(gtest::Gtest::new(context.clone()).map_err(no_scratch)?.into())
-            }
+            Kind::Gtest { has_checker } => Adapter::Gtest(
+                gtest::Gtest::new(context.clone(), has_checker).map_err(no_scratch)?.into(),
+            ),
             Kind::Junit => Adapter::Junit(junit::Junit::new(context.clone())?),
         };
         let (sender, events) = unbounded_channel();
@@ -148,8 +164,8 @@ impl Harness {
         self.control(process.launch, Control::Tell(process.number, instruction));
     }
 
-    pub(crate) fn interrupt(&self, launch: LaunchId) {
-        self.control(launch, Control::Interrupt);
+    pub(crate) fn interrupt(&self, launch: LaunchId, signal: &'static str) {
+        self.control(launch, Control::Interrupt(signal));
     }
 
     pub(crate) fn kill(&self, launch: LaunchId) {

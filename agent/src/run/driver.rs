@@ -33,7 +33,7 @@ impl Driver<'_> {
                 match command {
                     Command::Launch(id, purpose) => self.harness.launch(id, purpose),
                     Command::Tell(process, instruction) => self.harness.tell(process, instruction),
-                    Command::Interrupt(launch) => self.harness.interrupt(launch),
+                    Command::Interrupt(launch, signal) => self.harness.interrupt(launch, signal),
                     Command::Kill(launch) => self.harness.kill(launch),
                     Command::CheckGpus => gpu_check.set(check_health(self.gpus).fuse()),
                     Command::Record(record) => self.report.write(record),

@@ -24,7 +24,7 @@ use miette::{IntoDiagnostic, bail};
 pub use args::{JobArgs, RunArgs};
 use dispatcher::Refusal;
 pub use suite::own_matrix;
-use suite::{Runner, SuiteResult, SuiteRun};
+use suite::{RowRun, SuiteResult, SuiteRun};
 
 use crate::console::say;
 use crate::harness::Kind;
@@ -43,8 +43,8 @@ pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status>
         suites.push((name, suite, kind));
     }
     let mut signals = Signals::listen().into_diagnostic()?;
-    let runner = tokio::select! {
-        runner = Runner::probe(arguments, config, row, declared) => runner,
+    let row_run = tokio::select! {
+        row_run = RowRun::probe(arguments, config, row, declared) => row_run,
         signal = signals.next() => {
             say(format_args!("stopped by {signal} during the probe"));
             return Ok(Status::Incomplete);
@@ -55,14 +55,14 @@ pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status>
         let baseline = baseline.as_ref();
         let run =
             SuiteRun { name, suite, kind: *kind, baseline, is_first: index == 0, challenged: None };
-        let mut outcome = runner.run_suite(run.clone(), &mut signals).await?;
+        let mut outcome = row_run.run_suite(run.clone(), &mut signals).await?;
         status = status.max(outcome.status);
         if arguments.challenge_skips
             && !outcome.was_interrupted
             && let Some(challenged) = challenged(&outcome, config)
         {
             let run = SuiteRun { challenged: Some(challenged), is_first: false, ..run };
-            outcome = runner.run_suite(run, &mut signals).await?;
+            outcome = row_run.run_suite(run, &mut signals).await?;
         }
         if outcome.was_interrupted {
             return Ok(status.max(Status::Incomplete));

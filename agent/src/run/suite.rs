@@ -14,7 +14,7 @@ use gpumatrix_matrix::merge::{MergeOptions, merge};
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::redact::Redactor;
-use gpumatrix_matrix::report::{Header, Record, ReportWriter, Source};
+use gpumatrix_matrix::report::{Digest, Header, Record, ReportWriter, Source};
 use gpumatrix_matrix::rule::RuleSet;
 use gpumatrix_matrix::verdict::{Counts, Status};
 
@@ -30,7 +30,7 @@ use crate::probe::{self, Machine};
 use crate::process::Signals;
 
 /// This machine as one row, with what all suites of a `run` share.
-pub(super) struct Runner<'a> {
+pub(super) struct RowRun<'a> {
     arguments: &'a RunArgs,
     config: &'a Config,
     row: PlannedRow,
@@ -61,7 +61,7 @@ pub(super) struct SuiteResult {
     pub(super) can_run_again: bool,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> RowRun<'a> {
     pub(super) async fn probe(
         arguments: &'a RunArgs,
         config: &'a Config,
@@ -134,12 +134,10 @@ impl<'a> Runner<'a> {
     ) -> miette::Result<SuiteResult> {
         let root = origin::repository_root(&run.suite.cwd, self.config);
         let history = History::locate(&root, run.name, &self.row.id);
-        let mut harness = Harness::new(run.kind, self.context(&run, root))?;
-        let mut report = ReportWriter::create(
-            &self.arguments.job.output,
-            self.header(&run),
-            Redactor::from_environment(),
-        )?;
+        let header = self.header(&run);
+        let mut harness = Harness::new(run.kind, self.context(&run, &header, root))?;
+        let mut report =
+            ReportWriter::create(&self.arguments.job.output, header, Redactor::from_environment())?;
         let mut finished = Summary::default();
         if let Some(obstacle) = &self.obstacle {
             report.write(Record::Problem(obstacle.clone()));
@@ -175,7 +173,7 @@ impl<'a> Runner<'a> {
         })
     }
 
-    fn context(&self, run: &SuiteRun, root: PathBuf) -> Context {
+    fn context(&self, run: &SuiteRun, header: &Header, root: PathBuf) -> Context {
         Context {
             suite: run.suite.clone(),
             root,
@@ -183,7 +181,10 @@ impl<'a> Runner<'a> {
             mentioned: self.config.mentioned_facts().into_iter().map(str::to_owned).collect(),
             timeout: self.arguments.timeout.unwrap_or(DEFAULT_TIMEOUT),
             gpus: self.gpus_for_workers(),
-            is_sharded: self.arguments.shard.is_some(),
+            shard_seed: self
+                .arguments
+                .shard
+                .map(|_| Digest::of(header.origin.commit.as_deref()).hash as u32),
             is_challenge: run.challenged.is_some(),
         }
     }

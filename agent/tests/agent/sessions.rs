@@ -144,7 +144,7 @@ fn verbose_says_what_was_recognised_and_why_each_process_started() {
         .exits(1)
         .says("is taken for pytest")
         .says("process 0.0 is the whole command")
-        .says("launch 1 starts for going on with 1 test");
+        .says("launch 1 starts afresh: going on with 1 test");
     assert_eq!(project.counts(), "1 passed, 1 crashed");
 }
 

@@ -130,7 +130,7 @@ fn many_crashes_lose_no_test_and_a_crash_at_every_start_ends_the_run() {
     project.run("-- pytest -n 1").exits(1);
     assert_eq!(project.counts(), "2 passed, 10 crashed");
     project.write("conftest.py", "import os\nif 'PYTEST_XDIST_WORKER' in os.environ: os._exit(1)");
-    project.run("-j 2 -- pytest").exits(1).says("died while it started");
+    project.run("-j 2 -- pytest").exits(1).says("died before its tests");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! The default printer's banners mark where a test's output starts and ends. Where there is no result
 //! stream, they also tell which test is running.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 
@@ -13,6 +13,13 @@ use super::listing::TestList;
 
 /// A test's output beyond this is dropped from the middle. The report keeps less still.
 const MOST_OUTPUT: usize = 64 << 10;
+
+const SKIPPED: &str = "[  SKIPPED ] ";
+
+/// A test's output need not end in a newline, and the banner may be coloured.
+fn after<'a>(line: &'a str, banner: &str) -> Option<&'a str> {
+    Some(line.split_once(banner)?.1.trim_start_matches("\x1b[m"))
+}
 
 pub(super) enum Banner {
     Run(String),
@@ -28,12 +35,20 @@ pub(super) struct Console {
     /// Since the last banner.
     latest: String,
     by_test: HashMap<String, String>,
+    /// The tests that any rank has shown as skipped.
+    shown_skipped: HashSet<String>,
 }
 
 impl Console {
     pub(super) fn new(is_spooled: bool) -> io::Result<Self> {
         let spool = is_spooled.then(tempfile::tempfile).transpose()?;
-        Ok(Self { spool, running: None, latest: String::new(), by_test: HashMap::new() })
+        Ok(Self {
+            spool,
+            running: None,
+            latest: String::new(),
+            by_test: HashMap::new(),
+            shown_skipped: HashSet::new(),
+        })
     }
 
     pub(super) fn take_line(&mut self, line: &[u8], list: &TestList) -> Option<Banner> {
@@ -43,6 +58,10 @@ impl Console {
             None => io::stdout().write_all(line),
         };
         let line = String::from_utf8_lossy(line);
+        let skipped =
+            after(&line, SKIPPED).and_then(|rest| rest.rsplit_once(" (")).map(|(name, _)| name);
+        self.shown_skipped
+            .extend(skipped.filter(|name| list.tests.contains_key(*name)).map(str::to_owned));
         let banner = self.banner(&line, list);
         match &banner {
             Some(Banner::Run(name)) => {
@@ -64,20 +83,18 @@ impl Console {
     }
 
     fn banner(&self, line: &str, list: &TestList) -> Option<Banner> {
-        // A test's output need not end in a newline, and the banner may be coloured.
-        let after = |banner| Some(line.split_once(banner)?.1.trim_start_matches("\x1b[m"));
         let Some(running) = &self.running else {
-            let name = after("[ RUN      ] ")?.trim_end_matches(['\r', '\n']);
+            let name = after(line, "[ RUN      ] ")?.trim_end_matches(['\r', '\n']);
             return list.tests.contains_key(name).then(|| Banner::Run(name.to_owned()));
         };
         let endings = [
             ("[       OK ] ", Banner::Ok),
             ("[  FAILED  ] ", Banner::Failed),
-            ("[  SKIPPED ] ", Banner::Skipped),
+            (SKIPPED, Banner::Skipped),
         ];
         endings.into_iter().find_map(|(text, banner)| {
             // A parameter's value or the time may follow the name.
-            after(text)?
+            after(line, text)?
                 .strip_prefix(running)?
                 .starts_with([' ', ',', '\r', '\n'])
                 .then_some(banner)
@@ -86,6 +103,10 @@ impl Console {
 
     pub(super) fn output_of(&self, test: &str) -> &str {
         self.by_test.get(test).map_or("", String::as_str)
+    }
+
+    pub(super) fn has_shown_skipped(&self, test: &str) -> bool {
+        self.shown_skipped.contains(test)
     }
 
     pub(super) fn latest(&self) -> &str {

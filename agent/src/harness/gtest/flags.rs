@@ -58,6 +58,10 @@ impl Flags {
         self.0.get(name).is_some_and(|value| !value.is_empty())
     }
 
+    pub(super) fn repeats(&self) -> bool {
+        self.0.get("repeat").is_some_and(|count| count != "1")
+    }
+
     /// The report that the user asked for, and its file or folder if they named one.
     pub(super) fn output(&self) -> Option<(Format, Option<PathBuf>)> {
         let value = self.0.get("output")?;

@@ -91,7 +91,7 @@ impl TestList {
 
 pub(super) fn listed(name: &Arc<str>, suite: &Arc<str>) -> ListedTest {
     let (id, key) = (name.to_string(), TestKey(name.clone()));
-    ListedTest { id, key, file: suite.clone(), markers: Vec::new(), is_dependent: false }
+    ListedTest { id, key, file: suite.clone(), markers: Vec::new() }
 }
 
 fn is_disabled(name: &str) -> bool {

@@ -18,6 +18,8 @@ use crate::process;
 
 /// The first is in a static build's help, and the others among a dynamic one's imports.
 const GTEST_SIGNS: [&str; 3] = ["gtest_list_tests", "libgtest", "gtest.dll"];
+const STOCK_MAIN_SIGNS: [&str; 5] =
+    ["Running main() from", "libgtest_main", "libgmock_main", "gtest_main.dll", "gmock_main.dll"];
 const SANITIZER_SIGNS: [&str; 2] = ["__asan_init", "__lsan_init"];
 /// A program names its symbols before its code, which with CUDA kernels can take gigabytes.
 const IMPORTS_END_BY: u64 = 64 << 20;
@@ -35,10 +37,15 @@ pub(in crate::harness) fn find_program(suite: &Suite) -> Option<Program> {
         let is_gtest = has_any(open_executable(&path)?, &GTEST_SIGNS);
         let imports = open_executable(&path)?.take(IMPORTS_END_BY);
         is_gtest.then(|| Program {
-            has_checker: position > 0 || has_any(imports, &SANITIZER_SIGNS),
+            has_checker: position > 0 || has_any(imports, &SANITIZER_SIGNS) || has_own_main(&path),
             path,
         })
     })
+}
+
+/// Such a `main` may check for leaks, say, and return 1.
+fn has_own_main(path: &Path) -> bool {
+    !open_executable(path).is_some_and(|file| has_any(file, &STOCK_MAIN_SIGNS))
 }
 
 fn has_any(file: impl Read, signs: &[&str]) -> bool {
@@ -59,15 +66,22 @@ pub(in crate::harness) fn has_flags(suite: &Suite) -> bool {
 pub(in crate::harness) struct Gtest {
     pub(super) context: Arc<Context>,
     pub(super) flags: Flags,
+    pub(super) has_checker: bool,
     pub(super) scratch: TempDir,
     /// Set by the first launch.
     pub(super) list: OnceLock<TestList>,
 }
 
 impl Gtest {
-    pub(in crate::harness) fn new(context: Arc<Context>) -> io::Result<Self> {
+    pub(in crate::harness) fn new(context: Arc<Context>, has_checker: bool) -> io::Result<Self> {
         let scratch = tempfile::Builder::new().prefix("gpumatrix-").tempdir()?;
-        Ok(Self { flags: Flags::of(&context.suite), context, scratch, list: OnceLock::new() })
+        Ok(Self {
+            flags: Flags::of(&context.suite),
+            context,
+            has_checker,
+            scratch,
+            list: OnceLock::new(),
+        })
     }
 
     /// A program writes only one report, so ours is in the format that the user asked for.

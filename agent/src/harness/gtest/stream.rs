@@ -6,7 +6,6 @@ use percent_encoding::percent_decode_str;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Notice {
-    ProgramStarted,
     SuiteStarted(String),
     /// The name within its suite.
     TestStarted(String),
@@ -80,7 +79,6 @@ pub(super) fn parse(line: &str) -> Option<Notice> {
     let name = fields.strip_prefix("name=").map(str::to_owned);
     let passed = field("passed") == Some("1");
     Some(match event {
-        "TestProgramStart" => Notice::ProgramStarted,
         "TestCaseStart" => Notice::SuiteStarted(name?),
         "TestStart" => Notice::TestStarted(name?),
         "TestPartResult" => Notice::Message(Message {

@@ -27,9 +27,9 @@ use super::report;
 use super::stream::parse;
 use super::tracker::Tracker;
 use crate::harness::event::{
-    Departure, Greeting, HarnessStatus, Instruction, ProcessEvent, Rank, Slot, TestKey,
+    ExitInfo, Greeting, HarnessStatus, Instruction, ProcessEvent, Rank, Slot, TestKey,
 };
-use crate::harness::launch::{Happening, Launch, Line, Outbox};
+use crate::harness::launch::{Launch, LaunchEvent, Line, Outbox};
 use crate::harness::rank::rank_of;
 use crate::process::{Member, StartGate, tcp_client};
 
@@ -55,6 +55,7 @@ fn listen(gtest: &Gtest, command: &mut Command) -> io::Result<Option<std::net::T
 fn greeting(gtest: &Gtest, rank: Option<Rank>) -> ProcessEvent {
     ProcessEvent::Connected(Box::new(Greeting {
         is_whole_command: true,
+        has_checker: gtest.has_checker,
         rank,
         max_failures: gtest.flags.is_set("fail_fast").then_some(1),
         ..Greeting::default()
@@ -106,7 +107,7 @@ fn announce(gtest: &Gtest, list: TestList, outbox: &Outbox) {
             is_failure: false,
             is_due_to_tests: false,
         })),
-        ProcessEvent::Gone(Departure::default()),
+        ProcessEvent::Gone(ExitInfo::default()),
     ] {
         outbox.process(0, event);
     }
@@ -233,15 +234,15 @@ impl Follower<'_> {
         let mut give_up_on_ranks = None;
         let status = loop {
             tokio::select! {
-                happening = launch.next() => match happening {
-                    Happening::Exited(status) => break status,
-                    Happening::Instruction(number, Instruction::Kill { .. }) => {
+                event = launch.next() => match event {
+                    LaunchEvent::Exited(status) => break status,
+                    LaunchEvent::Instruction(number, Instruction::Kill { .. }) => {
                         match self.streams.get(number).and_then(|peer| peer.process.as_ref()) {
                             Some(rank) => rank.kill(),
                             None => launch.tree.kill(),
                         }
                     }
-                    Happening::Instruction(..) => {}
+                    LaunchEvent::Instruction(..) => {}
                 },
                 Some(Ok((stream, client))) = async { Some(listener.as_ref()?.accept().await) } => {
                     self.accept(stream, client);
@@ -298,7 +299,8 @@ impl Follower<'_> {
             let rank = self.streams[number].rank.unwrap_or(number);
             self.begin(number, Some(Rank { number: rank, count: Some(self.list.streams) }));
         }
-        if self.streams.len() == self.list.streams {
+        // With no rank to find out, it may be the first of several runs, one after the other.
+        if self.streams.len() == self.list.streams || self.streams[number].rank.is_none() {
             self.open_gate();
         }
     }
@@ -310,7 +312,8 @@ impl Follower<'_> {
     }
 
     fn begin(&mut self, number: usize, rank: Option<Rank>) {
-        self.processes.insert(number, Tracker::new(self.list, self.batch));
+        self.processes
+            .insert(number, Tracker::new(self.list, self.batch, self.gtest.flags.repeats()));
         self.outbox.process(number, greeting(self.gtest, rank));
     }
 
@@ -363,7 +366,7 @@ impl Follower<'_> {
         let status = status.filter(|_| !tracker.has_ended());
         self.outbox.process(
             number,
-            ProcessEvent::Gone(Departure { status, output, ..Departure::default() }),
+            ProcessEvent::Gone(ExitInfo { status, output, ..ExitInfo::default() }),
         );
     }
 }

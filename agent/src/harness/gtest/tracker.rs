@@ -5,7 +5,7 @@
 //!
 //! 1. The program's report.
 //! 2. Its suite's end: nothing failed in a suite that passed, and something did in one that did not.
-//! 3. The fixed words with which GoogleTest's own assertions open.
+//! 3. The fixed words with which GoogleTest's own assertions open, unless the console shows a skip.
 //!
 //! If none does, the result is inconclusive, and the dispatcher runs the test again to find out.
 
@@ -47,6 +47,8 @@ struct OpenSuite {
 pub(super) struct Tracker<'a> {
     list: &'a TestList,
     batch: &'a [TestKey],
+    /// Under `--gtest_repeat`, a test has passed only once the program has ended.
+    repeats: bool,
     /// The test that answers for each suite's `SetUpTestSuite`.
     first_of_suite: HashMap<&'a str, &'a TestKey>,
     suite: Option<OpenSuite>,
@@ -61,12 +63,13 @@ pub(super) struct Tracker<'a> {
 }
 
 impl<'a> Tracker<'a> {
-    pub(super) fn new(list: &'a TestList, batch: &'a [TestKey]) -> Self {
+    pub(super) fn new(list: &'a TestList, batch: &'a [TestKey], repeats: bool) -> Self {
         let firsts =
             batch.iter().rev().filter_map(|key| Some((&*list.tests.get(&key.0)?.suite, key)));
         Self {
             list,
             batch,
+            repeats,
             first_of_suite: firsts.collect(),
             suite: None,
             running: None,
@@ -84,7 +87,6 @@ impl<'a> Tracker<'a> {
 
     pub(super) fn take_notice(&mut self, notice: Notice) -> Vec<ProcessEvent> {
         match notice {
-            Notice::ProgramStarted => Vec::new(),
             Notice::SuiteStarted(name) => {
                 let first = self.first_of_suite.get(name.as_str());
                 let started = first.map(|&key| ProcessEvent::Started(key.clone(), Phase::Setup));
@@ -166,6 +168,9 @@ impl<'a> Tracker<'a> {
         let mut attempt = Attempt { elapsed, result, ..self.running.take()? };
         if result == Some(CaseResult::Passed) {
             self.passed.insert(attempt.name.clone());
+            if self.repeats {
+                return Some(ProcessEvent::Left);
+            }
             return Some(ProcessEvent::Finished(attempt.into_result(Observation::default())));
         }
         if let Some(suite) = self.suite.as_ref().filter(|_| self.was_passed_over(&attempt)) {
@@ -237,15 +242,25 @@ impl<'a> Tracker<'a> {
             if attempt.messages.is_empty() {
                 attempt.messages.push(Message::from_console(output));
             }
-            let event = attempt.conclude(output, &self.outside);
+            let event = attempt.conclude(console, &self.outside);
             has_failures |= !matches!(&event, ProcessEvent::Finished(result) if result.seen.outcome != Outcome::Failed);
             events.push(event);
+        }
+        if self.repeats && has_ended {
+            let passed = self.batch.iter().filter(|key| self.passed.contains(&key.0));
+            events.extend(passed.map(|key| {
+                ProcessEvent::Finished(
+                    Attempt::of(key.0.clone()).into_result(Observation::default()),
+                )
+            }));
         }
         events.extend(self.unheard(&reported, &settled));
 
         if has_ended {
             has_failures |= cases.iter().any(|case| case.result == CaseResult::Failed);
-            let is_failure = self.has_program_passed.map_or(has_failures, |passed| !passed);
+            let is_failure = self
+                .has_program_passed
+                .map_or(has_failures, |passed| !passed || self.repeats && has_failures);
             let is_due_to_tests = has_failures || !self.problems.is_empty();
             let status = HarnessStatus { code: is_failure.into(), is_failure, is_due_to_tests };
             self.has_program_passed = Some(!is_failure);
@@ -293,18 +308,23 @@ impl Attempt {
         TestResult { test: TestKey(self.name), reruns: Vec::new(), seen, elapsed: self.elapsed }
     }
 
-    fn conclude(self, output: &str, environment: &[Message]) -> ProcessEvent {
+    fn conclude(self, console: &Console, environment: &[Message]) -> ProcessEvent {
         let (messages, phase) = match &self.suite_setup[..] {
             [] => (&self.messages, Phase::Call),
             _ => (&self.suite_setup, Phase::Setup),
         };
-        let failure = Observation { output: output.to_owned(), ..failed(messages, phase) };
+        let failure = Observation {
+            output: console.output_of(&self.name).to_owned(),
+            ..failed(messages, phase)
+        };
         let has_no_reason = messages.iter().all(|message| message.text.trim().is_empty());
         let skip =
             skipped(if has_no_reason && !environment.is_empty() { environment } else { messages });
         match self.result {
             Some(CaseResult::Skipped) => ProcessEvent::Finished(self.into_result(skip)),
-            None if !messages.iter().any(Message::is_worded_as_failure) => {
+            None if !messages.iter().any(Message::is_worded_as_failure)
+                || console.has_shown_skipped(&self.name) =>
+            {
                 ProcessEvent::Inconclusive(self.into_result(failure))
             }
             _ => ProcessEvent::Finished(self.into_result(failure)),

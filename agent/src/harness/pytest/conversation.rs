@@ -21,7 +21,7 @@ use super::naming::{Namer, NoSuchItem};
 use super::outcome::{observation, observe};
 use super::protocol::{self, Hello, Item, Message, VERSION};
 use crate::harness::event::{
-    Assignment, Departure, Fault, HarnessStatus, Instruction, Listing, ProcessEvent, TestKey,
+    Assignment, ExitInfo, Fault, HarnessStatus, Instruction, Listing, ProcessEvent, TestKey,
     TestResult,
 };
 use crate::probe::sticky_error;
@@ -68,8 +68,8 @@ pub(super) async fn converse(
         each_exits_after: None,
         is_exiting: false,
     };
-    let departure = conversation.follow(&mut instructions).await;
-    conversation.connection.send(ProcessEvent::Gone(departure));
+    let exit_info = conversation.follow(&mut instructions).await;
+    conversation.connection.send(ProcessEvent::Gone(exit_info));
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -136,7 +136,7 @@ struct Conversation {
 }
 
 impl Conversation {
-    async fn follow(&mut self, instructions: &mut UnboundedReceiver<Instruction>) -> Departure {
+    async fn follow(&mut self, instructions: &mut UnboundedReceiver<Instruction>) -> ExitInfo {
         loop {
             let message = tokio::select! {
                 biased;
@@ -169,7 +169,9 @@ impl Conversation {
         let event = match message {
             Message::Hello(_) => return Err(Garbled::SecondHello),
             Message::Distributing(distribution) => ProcessEvent::Distributing(distribution),
-            Message::Collecting(file) => ProcessEvent::Collecting(self.namer.node(&file, "")),
+            Message::Collecting(file) => {
+                ProcessEvent::Collecting(file.map(|file| self.namer.node(&file, "")))
+            }
             Message::NotCollected { file, name, phase } => {
                 let seen = observation(phase, &mut self.namer);
                 ProcessEvent::NotCollected(self.namer.node(&file, &name), seen)
@@ -178,21 +180,16 @@ impl Conversation {
             Message::Ready(item) => {
                 ProcessEvent::Ready(item.map(|item| self.key(item)).transpose()?)
             }
-            Message::Start(item) => self.start(self.key(item)?),
+            Message::Start(item) => self.start(self.key(item)?, Phase::Setup),
             Message::Phase(phase) => ProcessEvent::Entered(phase),
             Message::MayLift(reason) => ProcessEvent::AskLift(reason),
-            Message::LateTeardown(item, phase) => {
-                let (test, seen) = (self.key(item)?, observation(phase, &mut self.namer));
-                let elapsed = Some(Duration::ZERO);
-                let result = TestResult {
-                    test: test.clone(),
-                    reruns: Vec::new(),
-                    seen: seen.clone(),
-                    elapsed,
-                };
-                self.connection.send(ProcessEvent::Finished(result));
-                ProcessEvent::AskExcuse(test, seen)
-            }
+            Message::ResumeTeardown(item) => self.start(self.key(item)?, Phase::Teardown),
+            Message::EndTeardown(()) => match self.test.take().map(|test| test.finish(true)) {
+                Some(result) if result.seen.outcome == Outcome::Failed => {
+                    ProcessEvent::Finished(result)
+                }
+                _ => ProcessEvent::Left,
+            },
             Message::LoopEnded(is_cut_short) => ProcessEvent::LoopEnded { is_cut_short },
             Message::WorkerDown(slot) => ProcessEvent::WorkerDown(slot),
             Message::Halt(()) => ProcessEvent::Halt,
@@ -291,7 +288,7 @@ impl Conversation {
         Ok(Listing { left_out: left_out.collect(), selected, ties })
     }
 
-    fn start(&mut self, key: TestKey) -> ProcessEvent {
+    fn start(&mut self, key: TestKey, phase: Phase) -> ProcessEvent {
         self.test = Some(RunningTest {
             key: key.clone(),
             reruns: Vec::new(),
@@ -300,7 +297,7 @@ impl Conversation {
             since: Instant::now(),
             exits_after: self.each_exits_after,
         });
-        ProcessEvent::Started(key, Phase::Setup)
+        ProcessEvent::Started(key, phase)
     }
 
     async fn pass_on(&mut self, instruction: Instruction) {
@@ -317,11 +314,11 @@ impl Conversation {
                 None => self.line.answer(excuse).await,
             },
             Instruction::Lift(is_lifted) => self.line.answer(is_lifted).await,
-            Instruction::Assign(Assignment { run, replay, orders, asks_to_run }) => {
+            Instruction::Assign(Assignment { run, replay, rules, asks_to_run }) => {
                 let assignment = protocol::Assignment {
                     run: run.map(|keys| self.numbers(&keys)),
                     replay: self.by_number(replay),
-                    orders: self.by_number(orders),
+                    rules: self.by_number(rules),
                     asks_to_run,
                 };
                 self.line.answer(assignment).await;
@@ -355,7 +352,7 @@ impl Conversation {
         pairs.into_iter().filter_map(|(key, value)| Some((*self.items.get(&key)?, value))).collect()
     }
 
-    async fn kill(&mut self, wants_stacks: bool) -> Departure {
+    async fn kill(&mut self, wants_stacks: bool) -> ExitInfo {
         if wants_stacks {
             self.process.dump_stacks();
             for _ in 0..10 {
@@ -366,31 +363,31 @@ impl Conversation {
             }
         }
         self.process.kill();
-        self.departure()
+        self.exit_info()
     }
 
-    fn departure(&mut self) -> Departure {
+    fn exit_info(&mut self) -> ExitInfo {
         let stacks = std::fs::read(self.connection.stacks_file()).unwrap_or_default();
-        Departure {
+        ExitInfo {
             stacks: String::from_utf8_lossy(&stacks).into_owned(),
             fixtures: std::mem::take(&mut self.fixtures).into_iter().collect(),
-            ..Departure::default()
+            ..ExitInfo::default()
         }
     }
 
-    async fn find_out_how_it_ended(&mut self) -> Departure {
-        let mut departure = self.departure();
-        let dumped = ExitStatus::from_fault_dump(&departure.stacks);
+    async fn find_out_how_it_ended(&mut self) -> ExitInfo {
+        let mut exit_info = self.exit_info();
+        let dumped = ExitStatus::from_fault_dump(&exit_info.stacks);
         if self.is_exiting {
             // The command's own exit code tells the rest. Windows also dumps exceptions that were handled.
-            return Departure { status: dumped.filter(|_| cfg!(unix)), ..departure };
+            return ExitInfo { status: dumped.filter(|_| cfg!(unix)), ..exit_info };
         }
         self.connection.send(ProcessEvent::Disconnected);
         // The timer began a moment before we heard of it.
         let is_due = |test: &RunningTest| {
             test.exits_after.filter(|limit| test.since.elapsed() >= limit.mul_f64(0.9))
         };
-        departure.own_timeout = self.test.as_ref().and_then(is_due).filter(|_| dumped.is_none());
+        exit_info.own_timeout = self.test.as_ref().and_then(is_due).filter(|_| dumped.is_none());
         let mut status = self.process.exit_status().await;
         if status.is_none() && self.is_what_the_launch_runs() {
             let launch_status = self.connection.launch_status.wait_for(Option::is_some);
@@ -399,12 +396,12 @@ impl Conversation {
         }
         // It may only have lost its line, and must not go on unseen.
         self.process.kill();
-        departure.status = match (status, dumped) {
+        exit_info.status = match (status, dumped) {
             // A launcher in between has an exit code of its own for a signal.
             (Some(ExitStatus::Code(1..)) | None, Some(_)) => dumped,
             _ => status,
         };
-        departure
+        exit_info
     }
 
     /// Whether the launch ends when this process does, and in the same way.

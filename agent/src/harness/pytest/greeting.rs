@@ -23,8 +23,6 @@ pub(super) struct Connection {
     pub(super) pytest: Arc<Pytest>,
     pub(super) outbox: Outbox,
     pub(super) number: usize,
-    /// The launch's socket.
-    pub(super) address: PathBuf,
     /// The id of the process that the launch started.
     pub(super) child: Option<u32>,
     pub(super) launch_status: watch::Receiver<Option<ExitStatus>>,
@@ -46,10 +44,13 @@ impl Connection {
     pub(super) fn greeting(&self, hello: &Hello, process: &Member) -> Greeting {
         let shape = shape(&self.pytest.context.suite.command, &hello.program, &hello.arguments);
         let environment = &hello.place.interpreter.environment;
+        let has_parent = self.child != Some(process.id());
         Greeting {
             is_whole_command: shape != Shape::Script,
             // What looks like `python` may be a launcher too.
-            is_behind_launcher: shape != Shape::Bare || self.child != Some(process.id()),
+            is_behind_launcher: shape != Shape::Bare || has_parent,
+            // On Windows, so is the python.exe of every virtual environment.
+            has_checker: has_parent && (cfg!(unix) || shape != Shape::Bare),
             arguments: hello.arguments.clone(),
             rank: rank_of(|name| environment.get(name).map(String::as_str)),
             worker: hello.worker.as_deref().and_then(parse_worker),
@@ -70,11 +71,7 @@ impl Connection {
         if let (Some(junit), Some(_)) = (&hello.junit, welcome.journal) {
             pytest.junit_file.get_or_init(|| hello.folder.join(junit));
         }
-        let relay = welcome.launches_workers.then(|| {
-            let mut address = self.address.clone().into_os_string();
-            address.push("-relay");
-            pytest.relay.get_or_init(|| address).into()
-        });
+        let relay = welcome.launches_workers.then(|| pytest.relay(self.id()));
         protocol::Welcome {
             name: self.id().to_string(),
             stacks: self.stacks_file(),

@@ -8,9 +8,6 @@ use super::protocol::{Environment, Listing};
 use crate::harness::event::{ListedTest, TestKey};
 use crate::origin::real;
 
-/// Of pytest-dependency and pytest-depends.
-const DEPENDENCY_MARKS: [&str; 2] = ["dependency", "depends"];
-
 #[derive(Debug, thiserror::Error)]
 #[error("it names an item that it has not listed")]
 pub(super) struct NoSuchItem;
@@ -48,7 +45,7 @@ impl Namer {
     pub(super) fn node(&mut self, file: &Path, name: &str) -> ListedTest {
         let id = node_id(self.file(file), name);
         let (key, file) = (TestKey(id.as_str().into()), file.to_string_lossy().into());
-        ListedTest { id, key, file, markers: Vec::new(), is_dependent: false }
+        ListedTest { id, key, file, markers: Vec::new() }
     }
 
     pub(super) fn items(&mut self, listing: Listing) -> Result<Vec<ListedTest>, NoSuchItem> {
@@ -64,15 +61,12 @@ impl Namer {
             *copies += 1;
             let key = if *copies > 1 { format!("{whole}\0{copies}") } else { whole };
             let (key, file) = (TestKey(key.into()), file.file.clone());
-            items.push(ListedTest { id, key, file, markers: Vec::new(), is_dependent: false });
+            items.push(ListedTest { id, key, file, markers: Vec::new() });
         }
         for (marker, positions) in listing.markers {
-            let is_dependent = DEPENDENCY_MARKS.contains(&marker.as_str());
             let marker: Arc<str> = marker.into();
             for position in positions {
-                let item = items.get_mut(position).ok_or(NoSuchItem)?;
-                item.markers.push(marker.clone());
-                item.is_dependent |= is_dependent;
+                items.get_mut(position).ok_or(NoSuchItem)?.markers.push(marker.clone());
             }
         }
         Ok(items)

@@ -9,8 +9,10 @@ use std::{fs, io};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::harness::event::ProcessId;
 use crate::harness::launch::Context;
 use crate::probe::python::PLUGIN;
+use crate::process::Listener;
 
 macro_rules! sources {
     ($($name:literal),*) => {
@@ -50,8 +52,8 @@ pub(in crate::harness) struct Pytest {
     hash_seed: OsString,
     /// The file that `--junitxml` names.
     pub(in crate::harness) junit_file: OnceLock<PathBuf>,
-    /// Where the controller listens for workers that run behind a launcher.
-    pub(super) relay: OnceLock<OsString>,
+    /// Nobody connects to it. It reserves a private address, beside which controllers listen.
+    anchor: Listener,
 }
 
 impl Pytest {
@@ -59,14 +61,16 @@ impl Pytest {
         let home = unpack()?;
         let scratch = home.path().join("scratch");
         fs::create_dir(&scratch)?;
-        let seed = RandomState::new().hash_one(std::process::id()) as u32;
+        // Shards run in different jobs, which have only their commit in common.
+        let seed = context
+            .shard_seed
+            .unwrap_or_else(|| RandomState::new().hash_one(std::process::id()) as u32);
         let given =
             std::env::var_os("PYTHONHASHSEED").filter(|seed| seed != "random" && !seed.is_empty());
-        // Shards run in different jobs, which have nothing in common to draw a seed from.
-        let drawn = if context.is_sharded { 0 } else { seed };
+        let drawn = if context.shard_seed.is_some() { 0 } else { seed };
         let hash_seed = given.unwrap_or_else(|| drawn.to_string().into());
-        let (junit_file, relay) = (OnceLock::new(), OnceLock::new());
-        Ok(Self { context, home, scratch, seed, hash_seed, junit_file, relay })
+        let (junit_file, anchor) = (OnceLock::new(), Listener::bind()?);
+        Ok(Self { context, home, scratch, seed, hash_seed, junit_file, anchor })
     }
 
     pub(in crate::harness) fn describe_seeds(&self) -> String {
@@ -74,6 +78,13 @@ impl Pytest {
         format!(
             "PYTHONHASHSEED is {hash_seed}; pytest-randomly gets the seed {seed}, unless it is given one"
         )
+    }
+
+    /// Where `controller` listens for workers that run behind a launcher.
+    pub(super) fn relay(&self, controller: ProcessId) -> PathBuf {
+        let mut address = self.anchor.address().as_os_str().to_owned();
+        address.push(format!("-{}", controller.launch.0));
+        address.into()
     }
 
     pub(super) fn home(&self) -> &Path {

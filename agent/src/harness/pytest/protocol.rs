@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpumatrix_matrix::observation::Phase;
 use serde::{Deserialize, Serialize};
 
-use crate::harness::event::{Distribution, Fault, Orders, Slot};
+use crate::harness::event::{Distribution, Fault, Slot, TestRules};
 use crate::probe::python::Interpreter;
 
 pub(super) const VERSION: u32 = 2;
@@ -25,7 +25,7 @@ pub(super) enum Message {
     /// Answer: [`Welcome`], or null to refuse.
     Hello(Box<Hello>),
     Distributing(Distribution),
-    Collecting(PathBuf),
+    Collecting(Option<PathBuf>),
     /// Answer: the reason of the rule that excuses it, or null.
     NotCollected {
         file: PathBuf,
@@ -49,8 +49,10 @@ pub(super) enum Message {
     Rerun(()),
     /// Whether the test's body passed.
     Finish(bool),
-    /// A worker's teardown of fixtures that it had kept for the next test has failed. Answer: as for `Excuse`.
-    LateTeardown(Item, PhaseReport),
+    /// A worker goes on with a finished test's teardown, for the fixtures that it had kept for the next.
+    ResumeTeardown(Item),
+    /// That is over.
+    EndTeardown(()),
     /// Whether a fixture that serves several tests is now set up.
     Fixture(String, bool),
     /// pytest-timeout ends the process after so many seconds of this test.
@@ -134,7 +136,7 @@ pub(super) struct Listing {
 pub(super) struct Assignment {
     pub(super) run: Option<Vec<Item>>,
     pub(super) replay: Vec<(Item, Option<Fault>)>,
-    pub(super) orders: Vec<(Item, Orders)>,
+    pub(super) rules: Vec<(Item, TestRules)>,
     pub(super) asks_to_run: bool,
 }
 

@@ -7,8 +7,20 @@ use super::command::is_pytest;
 use crate::probe::python::PLUGIN;
 use crate::process::Sighting;
 
-const INQUIRIES: [&str; 8] =
-    ["--version", "-V", "--help", "-h", "--co", "--collect-only", "--markers", "--fixtures"];
+const INQUIRIES: [&str; 12] = [
+    "--version",
+    "-V",
+    "--help",
+    "-h",
+    "--co",
+    "--collect-only",
+    "--markers",
+    "--fixtures",
+    "--fixtures-per-test",
+    "--setup-only",
+    "--setup-plan",
+    "--cache-show",
+];
 
 /// The pytest processes that were started in a way that may keep the plugin out, each with how.
 #[derive(Default)]

@@ -16,7 +16,7 @@ use super::greeting::Connection;
 use super::strays::Suspects;
 use super::{Pytest, may_be_whole};
 use crate::harness::event::Purpose;
-use crate::harness::launch::{Happening, Launch, Line};
+use crate::harness::launch::{Launch, LaunchEvent, Line};
 use crate::process::{Listener, peer_id};
 
 /// Shorter than any pytest takes to start and fail.
@@ -41,9 +41,9 @@ pub(in crate::harness) fn launch(
     };
     let mut command = pytest.context.command(slot);
     pytest.inject(&mut command, listener.address());
-    if let (Purpose::Worker { controller, slot }, Some(relay)) = (purpose, pytest.relay.get()) {
+    if let Purpose::Worker { controller, slot } = purpose {
         command.env("GPUMATRIX_WORKER", format!("{controller}/{}", slot.0));
-        command.env("GPUMATRIX_CONTROLLER", relay);
+        command.env("GPUMATRIX_CONTROLLER", pytest.relay(*controller));
     }
     let launch = Launch::start(command, line)?;
     tokio::spawn(supervise(pytest.clone(), launch, listener, slot.is_some()));
@@ -65,9 +65,9 @@ async fn supervise(
         // Once the child itself has connected, all else in the tree was started by its tests.
         let may_have_strays = !is_worker && !child.is_some_and(|child| connected.contains(&child));
         tokio::select! {
-            happening = launch.next() => match happening {
-                Happening::Exited(status) => break status,
-                Happening::Instruction(number, instruction) => {
+            event = launch.next() => match event {
+                LaunchEvent::Exited(status) => break status,
+                LaunchEvent::Instruction(number, instruction) => {
                     // A process that has gone needs no answer.
                     let _ = inboxes[number].send(instruction);
                 }
@@ -79,7 +79,6 @@ async fn supervise(
                     pytest: pytest.clone(),
                     outbox: launch.outbox.clone(),
                     number: inboxes.len(),
-                    address: listener.address().to_owned(),
                     child,
                     launch_status: exit_status.clone(),
                 }));

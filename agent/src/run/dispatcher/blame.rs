@@ -12,19 +12,21 @@ use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::Record;
 
 use super::output::Command;
-use super::process::{Attempt, Exit, Farewell, KillReason, Launch, Process, Role, Stage};
+use super::process::{
+    DeclaredExit, Exit, Handover, KillReason, LaunchState, Process, ProcessStage, Role, RunningTest,
+};
 use super::ranks::Ranks;
-use super::session::SessionId;
-use super::table::{Attempts, TestId};
+use super::session::{Halt, SessionId};
+use super::table::{ProcessResult, TestId};
 use super::{Dispatcher, State};
 use crate::harness::event::{
-    Departure, Instruction, LaunchId, ListedTest, ProcessId, Purpose, TestKey, TestResult,
+    ExitInfo, Instruction, LaunchId, ListedTest, ProcessId, Purpose, TestKey, TestResult,
 };
 
 pub(super) struct HeldResult {
     session: SessionId,
     test: TestId,
-    attempts: Attempts,
+    attempts: ProcessResult,
 }
 
 impl Dispatcher<'_> {
@@ -38,7 +40,10 @@ impl Dispatcher<'_> {
             .filter(|attempt| attempt.test == test)
             .map(|attempt| attempt.began);
         // Of several ranks, one speaks for all.
-        if began.is_none() && (session.ranks.is_none() || session.runners.first() == Some(&id)) {
+        if began.is_none()
+            && phase != Phase::Teardown
+            && (session.ranks.is_none() || session.runners.first() == Some(&id))
+        {
             let at = self.now.as_millis() as u64;
             self.out.record(Record::Start { session: session.tests.number, test: test.0, at });
         }
@@ -46,8 +51,8 @@ impl Dispatcher<'_> {
             session.tests[test].expectation.timeout().unwrap_or(self.settings.test_timeout());
         let (began, deadline) = (began.unwrap_or(self.now), self.now.saturating_add(limit));
         process.attempt =
-            Some(Attempt { test, began, limit, deadline, phase, seen: Observation::default() });
-        process.stage = Stage::Testing;
+            Some(RunningTest { test, began, limit, deadline, phase, seen: Observation::default() });
+        process.stage = ProcessStage::Testing;
     }
 
     pub(super) fn on_observed(&mut self, id: ProcessId, seen: Observation) {
@@ -75,7 +80,7 @@ impl Dispatcher<'_> {
         process.is_poisoned |=
             result.seen.failures.iter().any(|failure| failure.kind == FailureKind::Poison);
         // If an inconclusive test does not skip now, it had failed, and no pass erases that.
-        let seen = match tests[test].state.doubts.get(&process.rank) {
+        let seen = match tests[test].state.inconclusive.get(&process.rank) {
             Some((_, earlier)) if result.seen.outcome == Outcome::Passed => earlier.clone(),
             _ => result.seen,
         };
@@ -85,7 +90,7 @@ impl Dispatcher<'_> {
             session,
             rank,
             test,
-            Attempts { reruns: result.reruns, seen, elapsed, is_cut_short: false },
+            ProcessResult { reruns: result.reruns, seen, elapsed, is_cut_short: false },
         );
     }
 
@@ -94,10 +99,10 @@ impl Dispatcher<'_> {
         let Process { session, rank, .. } = self.processes[&id];
         let tests = &mut self.sessions[session].tests;
         let Some(test) = tests.find(&result.test) else { return };
-        match tests[test].state.doubts.get(&rank) {
+        match tests[test].state.inconclusive.get(&rank) {
             Some((launch, _)) if *launch == id.launch => {}
             None if tests.is_pending(test) => {
-                tests[test].state.doubts.insert(rank, (id.launch, result.seen));
+                tests[test].state.inconclusive.insert(rank, (id.launch, result.seen));
                 tests.progress += 1;
             }
             _ => self.on_finished(id, result),
@@ -110,7 +115,7 @@ impl Dispatcher<'_> {
         id: SessionId,
         rank: Option<usize>,
         test: TestId,
-        attempts: Attempts,
+        attempts: ProcessResult,
     ) {
         let whole = match (&mut self.sessions[id].ranks, rank) {
             (Some(ranks), Some(rank)) => ranks.finish(test, rank, attempts, self.now),
@@ -121,7 +126,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn conclude_test(&mut self, session: SessionId, test: TestId, attempts: Attempts) {
+    fn conclude_test(&mut self, session: SessionId, test: TestId, attempts: ProcessResult) {
         let result = HeldResult { session, test, attempts };
         if !(result.attempts.seen.is_fatal() && self.settings.watches_gpus) || self.is_stopping() {
             return self.record(result);
@@ -212,12 +217,12 @@ impl Dispatcher<'_> {
         }
     }
 
-    pub(super) fn on_gone(&mut self, id: ProcessId, departure: Departure) {
+    pub(super) fn on_gone(&mut self, id: ProcessId, exit_info: ExitInfo) {
         let mut process = self.processes.remove(&id).expect("it has just been heard");
         let session_id = process.session;
-        let exit = match (process.kill_reason, process.farewell, departure.status) {
+        let exit = match (process.kill_reason, process.declared_exit, exit_info.status) {
             (Some(_), ..) => Exit::Killed,
-            (None, Farewell::None, status) | (None, _, status @ Some(_)) => Exit::Died(status),
+            (None, DeclaredExit::None, status) | (None, _, status @ Some(_)) => Exit::Died(status),
             (None, _, None) => Exit::Regular,
         };
         self.out.explain(&format!("process {id} {}", exit.describe()));
@@ -226,19 +231,19 @@ impl Dispatcher<'_> {
         let has_lost_teardown =
             exit != Exit::Regular && !process.is_leaving() || process.is_poisoned;
         if exit != Exit::Regular {
-            self.on_lost(&mut process, &departure);
+            self.on_lost(&mut process, &exit_info);
         }
         if has_lost_teardown && has_run_a_test && !self.is_stopping() {
-            self.out.note_lost_teardown(departure.fixtures);
+            self.out.note_lost_teardown(exit_info.fixtures);
         }
         if process.role == Role::Controller {
             self.abandon_workers(id, session_id, exit);
         }
-        if self.runners(session_id).next().is_none() {
-            let unfinished = self.sessions[session_id].ranks.as_mut().map(Ranks::close);
-            for (test, attempts) in unfinished.unwrap_or_default() {
-                self.conclude_test(session_id, test, attempts);
-            }
+        let session = &self.sessions[session_id];
+        let have_all_come =
+            session.ranks.as_ref().is_some_and(|ranks| ranks.count <= Some(session.runners.len()));
+        if have_all_come && self.runners(session_id).next().is_none() {
+            self.close_ranks(session_id);
         }
         if let Some(launch) = self.launches.get_mut(&id.launch) {
             launch.idle_since = self.now;
@@ -246,11 +251,19 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// No rank will say more, so the failures that not all of them got to are recorded.
+    pub(super) fn close_ranks(&mut self, id: SessionId) {
+        let unfinished = self.sessions[id].ranks.as_mut().map(Ranks::close);
+        for (test, result) in unfinished.unwrap_or_default() {
+            self.conclude_test(id, test, result);
+        }
+    }
+
     /// The process has died, or has been killed.
-    fn on_lost(&mut self, process: &mut Process, departure: &Departure) {
+    fn on_lost(&mut self, process: &mut Process, exit_info: &ExitInfo) {
         let (session_id, was_leaving) = (process.session, process.is_leaving());
         let attempt = process.attempt.take();
-        let failure = cause_of_death(process, attempt.as_ref(), departure);
+        let failure = cause_of_death(process, attempt.as_ref(), exit_info);
         if !was_leaving && process.role == Role::Runner {
             self.abandon_ranks(session_id);
         }
@@ -261,13 +274,13 @@ impl Dispatcher<'_> {
         let (mut culprit, mut has_progressed) = (None, !process.finished.is_empty());
         match (failure, attempt, &process.stage) {
             (None, ..) => {}
-            (Some(failure), Some(Attempt { test, began, mut seen, .. }), _) => {
+            (Some(failure), Some(RunningTest { test, began, mut seen, .. }), _) => {
                 seen.add_failure(failure);
-                seen.output.push_str(&departure.output);
-                let attempts = Attempts {
+                seen.output.push_str(&exit_info.output);
+                let attempts = ProcessResult {
                     elapsed: self.now.saturating_sub(began),
                     is_cut_short: true,
-                    ..Attempts::of(seen)
+                    ..ProcessResult::of(seen)
                 };
                 self.take_result(session_id, process.rank, test, attempts);
                 (culprit, has_progressed) = (Some(test), true);
@@ -276,16 +289,16 @@ impl Dispatcher<'_> {
             _ if process.is_poisoned
                 || was_leaving && is_rank_of_failed_job
                 || self.is_stopping() => {}
-            (Some(failure), None, Stage::Collecting(file)) if !is_listed => {
+            (Some(failure), None, ProcessStage::Collecting(file)) if !is_listed => {
                 self.blame_file(session_id, file.clone(), failure);
                 has_progressed = self.sessions[session_id].avoided.len() > process.avoids;
             }
             // Another worker has blamed that file already, and a third has collected without it.
-            (_, _, Stage::Collecting(file)) if self.is_newly_avoided(process, file) => {
+            (_, _, ProcessStage::Collecting(file)) if self.is_newly_avoided(process, file) => {
                 has_progressed = true;
             }
             (Some(failure), None, stage) => {
-                let message = without_a_test(&failure, stage, &departure.output);
+                let message = without_a_test(&failure, stage, &exit_info.output);
                 self.command_failed(message);
             }
         }
@@ -303,8 +316,10 @@ impl Dispatcher<'_> {
                 }
                 self.give_back(session_id, slot);
             }
-            (Role::Controller, _) => session.is_halted = true,
-            (Role::Runner, _) => session.is_halted |= process.hands_over == Some(false),
+            (Role::Controller, _) => session.halt(Halt::LostLastProcess),
+            (Role::Runner, _) if process.handover == Handover::IsLast => {
+                session.halt(Halt::LostLastProcess);
+            }
             _ => {}
         }
     }
@@ -331,7 +346,7 @@ impl Dispatcher<'_> {
 
     /// Ends the copies that still wait for a controller that has gone, and every worker if it died.
     fn abandon_workers(&mut self, controller: ProcessId, session: SessionId, exit: Exit) {
-        let is_waiting = |launch: &Launch| {
+        let is_waiting = |launch: &LaunchState| {
             !launch.has_had_a_process
                 && matches!(launch.purpose, Purpose::Worker { controller: of, .. } if of == controller)
         };
@@ -358,21 +373,21 @@ impl Dispatcher<'_> {
 /// `None` if it was ended for another's sake.
 fn cause_of_death(
     process: &Process,
-    attempt: Option<&Attempt>,
-    departure: &Departure,
+    attempt: Option<&RunningTest>,
+    exit_info: &ExitInfo,
 ) -> Option<Failure> {
     let phase = match (attempt, &process.stage) {
         (Some(attempt), _) => attempt.phase,
-        (None, Stage::Starting | Stage::Collecting(_)) => Phase::Collect,
+        (None, ProcessStage::Starting | ProcessStage::Collecting(_)) => Phase::Collect,
         (None, _) => Phase::Teardown,
     };
-    let failure = match (process.kill_reason, departure.own_timeout) {
+    let failure = match (process.kill_reason, exit_info.own_timeout) {
         (Some(KillReason::Abandoned), _) => return None,
         (Some(KillReason::Timeout(limit)), _) | (None, Some(limit)) => {
             Failure::timed_out(phase, limit)
         }
         (None, None) => {
-            let how = match departure.status {
+            let how = match exit_info.status {
                 Some(status) => format!("with {status}"),
                 None => "without a word, as by os._exit or a kill".to_owned(),
             };
@@ -383,16 +398,16 @@ fn cause_of_death(
             )
         }
     };
-    Some(Failure { trace: departure.stacks.clone(), ..failure })
+    Some(Failure { trace: exit_info.stacks.clone(), ..failure })
 }
 
-fn without_a_test(failure: &Failure, stage: &Stage, output: &str) -> String {
+fn without_a_test(failure: &Failure, stage: &ProcessStage, output: &str) -> String {
     let what = if failure.kind == FailureKind::Timeout { "hung" } else { "died" };
     let when = match stage {
-        Stage::Starting => "while it started".to_owned(),
-        Stage::Collecting(file) => format!("while it collected {}", file.id),
-        Stage::Testing => "outside any test".to_owned(),
-        Stage::Leaving => "while it shut down".to_owned(),
+        ProcessStage::Starting => "before its tests, outside any test file".to_owned(),
+        ProcessStage::Collecting(file) => format!("while it collected {}", file.id),
+        ProcessStage::Testing => "outside any test".to_owned(),
+        ProcessStage::Leaving => "while it shut down".to_owned(),
     };
     let message =
         format!("a test process {what} {when}: {}\n{}{output}", failure.message, failure.trace);

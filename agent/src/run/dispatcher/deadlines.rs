@@ -5,11 +5,11 @@ use std::time::Duration;
 use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::text::counted;
 
-use super::process::{KillReason, Launch, Process, Role, Stage};
+use super::process::{KillReason, LaunchState, Process, ProcessStage, Role};
 use super::session::SessionId;
-use super::{Dispatcher, Time};
+use super::{Dispatcher, SIGKILL, Time};
 use crate::harness::Kind;
-use crate::harness::event::{Departure, LaunchId, ProcessId, Purpose};
+use crate::harness::event::{ExitInfo, LaunchId, ProcessId, Purpose};
 
 /// A launcher may have packages to install before the harness starts.
 const LEAST_START_UP: Duration = Duration::from_mins(1);
@@ -20,7 +20,6 @@ const RANK_GRACE: Duration = Duration::from_secs(5);
 
 /// A process that is stuck in the driver outlives its kill, and is given up after this.
 const TIME_TO_DIE: Duration = Duration::from_secs(30);
-const SIGKILL: i32 = 9;
 
 #[derive(Clone, Copy)]
 pub(super) enum Overdue {
@@ -60,7 +59,7 @@ impl Dispatcher<'_> {
             return None;
         } else if let Some(attempt) = &process.attempt {
             return Some((attempt.deadline, attempt.limit));
-        } else if matches!(process.stage, Stage::Collecting(_))
+        } else if matches!(process.stage, ProcessStage::Collecting(_))
             || process.role == Role::Runner && self.sessions[process.session].ranks.is_none()
         {
             return Some((process.last_heard.saturating_add(patience), patience));
@@ -90,7 +89,7 @@ impl Dispatcher<'_> {
             .then(|| since.max(session.last_heard) + RANK_GRACE)
     }
 
-    fn launch_deadline(&self, id: LaunchId, launch: &Launch) -> Option<Time> {
+    fn launch_deadline(&self, id: LaunchId, launch: &LaunchState) -> Option<Time> {
         if launch.status.is_some() || self.processes.keys().any(|process| process.launch == id) {
             return None;
         } else if launch.is_killed {
@@ -115,7 +114,7 @@ impl Dispatcher<'_> {
                     if !self.processes[&id].is_worker() {
                         self.kill_launch(id.launch);
                     }
-                    self.on_gone(id, Departure::default());
+                    self.on_gone(id, ExitInfo::default());
                 }
                 Overdue::Launch(id) if self.launches[&id].is_killed => {
                     self.on_launch_ended(id, ExitStatus::Signal(SIGKILL));

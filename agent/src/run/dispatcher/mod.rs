@@ -24,30 +24,34 @@
 //!
 //! | Module | Decides |
 //! |---|---|
-//! | [`arrival`] | Which session a new process belongs to, and what it is told of its tests |
+//! | [`startup`] | Which session a new process belongs to |
+//! | [`collection`] | Which tests a session has, and which of them a process is to run |
 //! | [`rounds`] | Whether there is another round, and which launches it takes |
-//! | [`turns`] | The answers that processes wait for: their next test, or a worker's replacement |
+//! | [`replies`] | The answers that processes wait for, such as their next test |
+//! | [`workers`] | Which workers a controller starts |
 //! | [`blame`] | What a result or a death means for a test |
 //! | [`deadlines`] | How long each process may take |
 //! | [`exits`] | Whether the results explain each exit code |
 //! | [`ranks`], [`schedule`], [`shard`] | The result of several ranks; the order under `-j`; a shard's part |
 //! | [`process`], [`session`], [`table`] | The state that those work on |
 
-mod arrival;
 mod blame;
+mod collection;
 mod deadlines;
 mod exits;
 mod output;
 mod process;
 mod ranks;
+mod replies;
 mod rounds;
 mod schedule;
 mod session;
 mod shard;
+mod startup;
 mod table;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod workers;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -63,8 +67,8 @@ use gpumatrix_matrix::rule::RuleSet;
 use blame::HeldResult;
 use output::Output;
 pub(super) use output::{Command, Refusal};
-use process::{Launch, Process, Stage, Wait};
-use session::{Session, SessionId, Sessions};
+use process::{LaunchState, Process, ProcessStage, Wait};
+use session::{Halt, Session, SessionId, Sessions};
 
 use super::history::Timings;
 use crate::harness::Kind;
@@ -82,6 +86,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 /// A process that is stuck in the driver cannot be ended, and is not waited for.
 const KILL_GRACE: Duration = Duration::from_millis(1500);
+
+const SIGKILL: i32 = 9;
 
 pub(super) struct Settings<'a> {
     pub(super) suite: &'a str,
@@ -111,11 +117,6 @@ impl Settings<'_> {
     /// How long a harness may be silent outside a test.
     fn patience(&self) -> Duration {
         self.test_timeout().max(LEAST_PATIENCE)
-    }
-
-    /// Whether the harness lists its tests in a launch of its own, and is then given some with each launch.
-    fn lists_first(&self) -> bool {
-        matches!(self.kind, Kind::Gtest { .. })
     }
 
     /// Whether some of the tests that the command selects are not to run here.
@@ -164,7 +165,7 @@ pub(super) struct Dispatcher<'a> {
     /// Those that are connected.
     processes: BTreeMap<ProcessId, Process>,
     /// Those that have not been concluded.
-    launches: BTreeMap<LaunchId, Launch>,
+    launches: BTreeMap<LaunchId, LaunchState>,
     launch_count: u32,
     /// Events wait here until every session's facts are in, since the rules depend on those.
     backlog: Vec<Event>,
@@ -177,8 +178,9 @@ pub(super) struct Dispatcher<'a> {
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn start(settings: Settings<'a>, redactor: Redactor) -> Self {
-        let first = if settings.lists_first() { Purpose::List } else { Purpose::Command };
-        let reason = if settings.lists_first() { "to list the tests" } else { "to run the tests" };
+        let first = if settings.kind.lists_first() { Purpose::List } else { Purpose::Command };
+        let reason =
+            if settings.kind.lists_first() { "to list the tests" } else { "to run the tests" };
         let mut dispatcher = Self {
             settings,
             now: Time::ZERO,
@@ -280,21 +282,23 @@ impl<'a> Dispatcher<'a> {
         let session = &mut self.sessions[process.session];
         (process.last_heard, session.last_heard) = (self.now, self.now);
         match event {
-            ProcessEvent::Gone(departure) => self.on_gone(id, departure),
+            ProcessEvent::Gone(exit_info) => self.on_gone(id, exit_info),
             ProcessEvent::Finished(result) => self.on_finished(id, result),
             ProcessEvent::Inconclusive(result) => self.on_inconclusive(id, result),
-            ProcessEvent::Halt => session.is_halted = true,
+            ProcessEvent::Halt => session.halt(Halt::StoppedEarly),
             ProcessEvent::LacksResults => session.lacks_results = true,
             // Whatever it did after its time was up does not count.
             _ if process.kill_reason.is_some() => {}
-            ProcessEvent::Collecting(file) => process.stage = Stage::Collecting(file),
+            ProcessEvent::Collecting(file) => {
+                process.stage = file.map_or(ProcessStage::Starting, ProcessStage::Collecting);
+            }
             ProcessEvent::NotCollected(file, seen) => self.on_not_collected(id, file, &seen),
             ProcessEvent::Collected(listing) => self.on_collected(id, listing),
             ProcessEvent::Ready(test) => {
                 process.granted = None;
                 process.wait = Some(match test {
                     Some(key) => Wait::Permission(session.tests.find(&key)),
-                    None => Wait::NextTest,
+                    None => Wait::NextTest(self.now),
                 });
             }
             ProcessEvent::Started(key, phase) => self.on_started(id, &key, phase),
@@ -332,14 +336,16 @@ impl<'a> Dispatcher<'a> {
         matches!(self.state, State::Interrupted(_) | State::Killed(_))
     }
 
-    fn on_signal(&mut self, signal: &str) {
+    fn on_signal(&mut self, signal: &'static str) {
         if std::mem::replace(&mut self.was_interrupted, true) {
             return self.abort();
         }
         self.out.problem(ProblemKind::Interrupted, format!("the run was stopped by {signal}"));
         if !self.is_stopping() {
             (self.state, self.was_stopped) = (State::Interrupted(self.now + INTERRUPT_GRACE), true);
-            self.out.commands.extend(self.launches.keys().copied().map(Command::Interrupt));
+            self.out
+                .commands
+                .extend(self.launches.keys().map(|&launch| Command::Interrupt(launch, signal)));
             self.release_held();
         }
     }

@@ -16,7 +16,8 @@ const LONGEST_SAID: usize = 16 << 10;
 pub(in crate::run) enum Command {
     Launch(LaunchId, Purpose),
     Tell(ProcessId, Instruction),
-    Interrupt(LaunchId),
+    /// With the signal that stopped the run.
+    Interrupt(LaunchId, &'static str),
     Kill(LaunchId),
     CheckGpus,
     Record(Record),

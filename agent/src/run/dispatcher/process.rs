@@ -24,7 +24,7 @@ pub(super) enum Role {
 }
 
 #[derive(Debug, Default)]
-pub(super) enum Stage {
+pub(super) enum ProcessStage {
     #[default]
     Starting,
     Collecting(ListedTest),
@@ -39,7 +39,8 @@ pub(super) enum Wait {
     Assignment,
     /// For a test of its own choice, which is `None` if the session does not have it.
     Permission(Option<TestId>),
-    NextTest,
+    /// It is not considered again before this time.
+    NextTest(Time),
     HandOver,
     Replacement(Slot),
 }
@@ -64,7 +65,7 @@ impl KillReason {
 }
 
 /// The test that a process is running.
-pub(super) struct Attempt {
+pub(super) struct RunningTest {
     pub(super) test: TestId,
     pub(super) began: Time,
     pub(super) limit: Duration,
@@ -76,11 +77,20 @@ pub(super) struct Attempt {
 
 /// What a process has said of its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Farewell {
+pub(super) enum DeclaredExit {
     #[default]
     None,
     BeforeItsSession,
     Status(HarnessStatus),
+}
+
+/// Who writes the session's final outputs, and answers for its failed tests.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Handover {
+    /// The process has not come to the end of its tests.
+    NotAsked,
+    ToAnother,
+    IsLast,
 }
 
 pub(super) struct Process {
@@ -88,11 +98,13 @@ pub(super) struct Process {
     pub(super) role: Role,
     pub(super) rank: Option<usize>,
     pub(super) is_debugged: bool,
+    /// Whether something around it may put failures of its own into the exit code.
+    pub(super) has_checker: bool,
     /// Whether it started before any test of its session, and so must collect the same ones as the first.
     pub(super) is_of_first_round: bool,
     /// How many files it was told to avoid.
     pub(super) avoids: usize,
-    pub(super) stage: Stage,
+    pub(super) stage: ProcessStage,
     pub(super) wait: Option<Wait>,
     pub(super) last_heard: Time,
     /// The session's tests that it did not collect, and the errors of its files that failed to import.
@@ -100,14 +112,13 @@ pub(super) struct Process {
     pub(super) import_errors: HashMap<Arc<str>, String>,
     /// The test that it has been allowed to run, and has not finished.
     pub(super) granted: Option<TestId>,
-    pub(super) attempt: Option<Attempt>,
+    pub(super) attempt: Option<RunningTest>,
     pub(super) finished: Vec<TestId>,
     pub(super) is_poisoned: bool,
     /// Whether it has been told to run no further test.
     pub(super) is_dismissed: bool,
-    /// Whether another process has the last word on its session, once it has asked.
-    pub(super) hands_over: Option<bool>,
-    pub(super) farewell: Farewell,
+    pub(super) handover: Handover,
+    pub(super) declared_exit: DeclaredExit,
     pub(super) is_disconnected: bool,
     pub(super) kill_reason: Option<KillReason>,
 }
@@ -119,9 +130,10 @@ impl Process {
             role,
             rank: None,
             is_debugged: false,
+            has_checker: false,
             is_of_first_round: false,
             avoids: 0,
-            stage: Stage::Starting,
+            stage: ProcessStage::Starting,
             wait: None,
             last_heard: now,
             lacks: HashSet::new(),
@@ -131,8 +143,8 @@ impl Process {
             finished: Vec::new(),
             is_poisoned: false,
             is_dismissed: false,
-            hands_over: None,
-            farewell: Farewell::None,
+            handover: Handover::NotAsked,
+            declared_exit: DeclaredExit::None,
             is_disconnected: false,
             kill_reason: None,
         }
@@ -143,7 +155,7 @@ impl Process {
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        matches!(self.stage, Stage::Leaving)
+        matches!(self.stage, ProcessStage::Leaving)
     }
 
     /// Whether it is only a matter of time until it is gone.
@@ -155,7 +167,7 @@ impl Process {
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Exit {
-    /// After its farewell.
+    /// After it had said that it would.
     Regular,
     Died(Option<ExitStatus>),
     Killed,
@@ -172,7 +184,7 @@ impl Exit {
     }
 }
 
-pub(super) struct Launch {
+pub(super) struct LaunchState {
     pub(super) purpose: Purpose,
     /// Since when it has had no connected process.
     pub(super) idle_since: Time,
@@ -186,7 +198,7 @@ pub(super) struct Launch {
     pub(super) status: Option<ExitStatus>,
 }
 
-impl Launch {
+impl LaunchState {
     pub(super) fn new(purpose: Purpose, now: Time) -> Self {
         Self {
             purpose,

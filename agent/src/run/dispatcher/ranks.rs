@@ -13,7 +13,7 @@ use gpumatrix_matrix::verdict::judge;
 use indexmap::IndexMap;
 
 use super::Time;
-use super::table::{Attempts, TestId};
+use super::table::{ProcessResult, TestId};
 
 /// How long the ranks that are there wait for another, if it is known to be missing and if not.
 const JOIN_TIME: Duration = Duration::from_mins(1);
@@ -21,7 +21,7 @@ const UNKNOWN_JOIN_TIME: Duration = Duration::from_secs(2);
 
 struct RankResult {
     rank: usize,
-    attempts: Attempts,
+    attempts: ProcessResult,
     /// When it was first seen to fail.
     failed_at: Option<Time>,
     is_final: bool,
@@ -77,7 +77,7 @@ impl Ranks {
             self.update(
                 test,
                 rank,
-                Attempts { is_cut_short: true, ..Attempts::of(seen.clone()) },
+                ProcessResult { is_cut_short: true, ..ProcessResult::of(seen.clone()) },
                 now,
             );
         }
@@ -88,9 +88,9 @@ impl Ranks {
         &mut self,
         test: TestId,
         rank: usize,
-        attempts: Attempts,
+        attempts: ProcessResult,
         now: Time,
-    ) -> Option<Attempts> {
+    ) -> Option<ProcessResult> {
         self.update(test, rank, attempts, now).is_final = true;
         let finals = self.open[&test].iter().filter(|result| result.is_final).count();
         // Whether a failure is to be believed depends on the tests before it, which may still be open.
@@ -109,7 +109,7 @@ impl Ranks {
         &mut self,
         test: TestId,
         rank: usize,
-        attempts: Attempts,
+        attempts: ProcessResult,
         now: Time,
     ) -> &mut RankResult {
         let failed_at = has_failed(&attempts.seen).then_some(now);
@@ -118,7 +118,7 @@ impl Ranks {
         let position = results.iter().position(|result| result.rank == rank).unwrap_or_else(|| {
             results.push(RankResult {
                 rank,
-                attempts: Attempts::of(Observation::default()),
+                attempts: ProcessResult::of(Observation::default()),
                 failed_at,
                 is_final: false,
             });
@@ -134,7 +134,7 @@ impl Ranks {
     }
 
     /// All ranks have gone. Returns the failures that are to be believed. The other open tests stay pending.
-    pub(super) fn close(&mut self) -> Vec<(TestId, Attempts)> {
+    pub(super) fn close(&mut self) -> Vec<(TestId, ProcessResult)> {
         let mut failed = Vec::new();
         for (test, results) in std::mem::take(&mut self.open) {
             let failures = results.iter().filter(|result| result.failed_at.is_some());
@@ -142,7 +142,7 @@ impl Ranks {
             let Some(first) = places.first() else { continue };
             let are_in_step =
                 Some(places.len()) == self.count && places.iter().all(|place| place == first);
-            failed.push((test, Attempts { is_cut_short: true, ..combine(results) }));
+            failed.push((test, ProcessResult { is_cut_short: true, ..combine(results) }));
             if !are_in_step {
                 break;
             }
@@ -151,9 +151,9 @@ impl Ranks {
     }
 }
 
-/// Whether the rank has left the test's body by an exception, expected or not.
+/// An xfail mark may hold for one rank only, so it is no reason to end the others.
 fn has_failed(seen: &Observation) -> bool {
-    matches!(seen.outcome, Outcome::Failed | Outcome::Xfailed | Outcome::XfailCalled)
+    seen.outcome == Outcome::Failed
 }
 
 /// Names the rank in each failure's message.
@@ -167,13 +167,13 @@ pub(super) fn labelled(mut seen: Observation, rank: Option<usize>) -> Observatio
 }
 
 /// The worst result, with the failures of all ranks in the order in which they failed.
-fn combine(mut results: Vec<RankResult>) -> Attempts {
+fn combine(mut results: Vec<RankResult>) -> ProcessResult {
     results.sort_by_key(|result| result.failed_at.unwrap_or(Time::MAX));
     let severity = |seen: &Observation| judge(&[seen], &Expectation::default());
-    let mut whole: Option<Attempts> = None;
+    let mut whole: Option<ProcessResult> = None;
     for RankResult { rank, attempts, .. } in results {
         let reruns = attempts.reruns.into_iter().map(|rerun| labelled(rerun, Some(rank))).collect();
-        let own = Attempts { reruns, seen: labelled(attempts.seen, Some(rank)), ..attempts };
+        let own = ProcessResult { reruns, seen: labelled(attempts.seen, Some(rank)), ..attempts };
         let Some(whole) = &mut whole else {
             whole = Some(own);
             continue;

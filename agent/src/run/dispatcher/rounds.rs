@@ -5,23 +5,24 @@ use gpumatrix_matrix::text::counted;
 use indexmap::IndexMap;
 
 use super::output::Command;
-use super::process::Launch;
+use super::process::LaunchState;
 use super::schedule::{Group, Schedule};
 use super::session::{Round, SessionId};
-use super::table::{Stage, Test, TestId};
+use super::table::{Test, TestId, TestStage};
 use super::{Dispatcher, State};
-use crate::harness::Kind;
 use crate::harness::event::{LaunchId, Purpose, Slot};
 
-/// Tests of different classes never share a round. The rounds come in this order.
+/// Tests of different kinds never share a round. The least kind goes first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Class {
+struct RoundKind {
     /// It runs when the other workers have gone, and with them their GPU memory.
     is_exclusive: bool,
     /// Its failure would explain the exit code of a sanitizer that has found something in another test.
     may_mask_a_checker: bool,
     /// It runs to tell a skip from a failure, which another test's crash would prevent again.
-    is_in_doubt: bool,
+    is_inconclusive: bool,
+    /// It has passed beside a failure, and runs again to show that it had no part in the exit code.
+    is_recheck: bool,
 }
 
 impl Dispatcher<'_> {
@@ -29,22 +30,8 @@ impl Dispatcher<'_> {
         let id = LaunchId(self.launch_count);
         self.launch_count += 1;
         self.out.explain(&format!("launch {} starts {reason}", id.0));
-        self.launches.insert(id, Launch::new(purpose.clone(), self.now));
+        self.launches.insert(id, LaunchState::new(purpose.clone(), self.now));
         self.out.commands.push(Command::Launch(id, purpose));
-    }
-
-    /// The controller starts the worker, unless it must run behind the launcher.
-    pub(super) fn start_worker(&mut self, id: SessionId, slot: Slot) {
-        let session = &mut self.sessions[id];
-        let Some(pool) = &mut session.pool else { return };
-        pool.occupied.insert(slot);
-        let purpose = Purpose::Worker { controller: pool.controller, slot };
-        if session.launches_workers && !self.is_stopping() {
-            self.launch(
-                purpose,
-                &format!("as the worker in slot {}, behind its own launcher", slot.0),
-            );
-        }
     }
 
     /// Starts what the main session needs next, or else ends the run once all launches have.
@@ -53,7 +40,7 @@ impl Dispatcher<'_> {
             .main
             .filter(|&main| self.state == State::Running && self.sessions[main].can_restart);
         match main {
-            Some(main) if self.settings.lists_first() => self.launch_batches(main),
+            Some(main) if self.settings.kind.lists_first() => self.launch_batches(main),
             Some(main) if self.launches.is_empty() => self.launch_command_again(main),
             _ => {}
         }
@@ -70,10 +57,10 @@ impl Dispatcher<'_> {
             "collecting again in a fresh process, without that file".to_owned()
         } else if session.has_more_work() {
             self.begin_round(id)
-        } else if session.needs_last_word
+        } else if session.needs_final_outputs
             && session.is_listed
             && has_progressed
-            && !session.is_halted
+            && session.halt.is_none()
         {
             session.round = Round { tests: Vec::new(), progress: session.progress() };
             "closing the session in a fresh process, for its outputs and gates".to_owned()
@@ -82,13 +69,13 @@ impl Dispatcher<'_> {
         };
         self.out.say(&reason);
         self.forget_runners(id);
-        self.sessions[id].needs_last_word = true;
-        self.launch(Purpose::Command, &format!("for {reason}"));
+        self.sessions[id].needs_final_outputs = true;
+        self.launch(Purpose::Command, &format!("afresh: {reason}"));
     }
 
     fn forget_runners(&mut self, id: SessionId) {
         let session = &mut self.sessions[id];
-        session.launches += 1;
+        session.start_count += 1;
         session.runners.clear();
         session.is_assigned = false;
         if let Some(ranks) = &mut session.ranks {
@@ -100,7 +87,7 @@ impl Dispatcher<'_> {
     fn launch_batches(&mut self, id: SessionId) {
         self.fill_slots(id);
         let session = &self.sessions[id];
-        let is_first = session.launches == 1 && session.is_listed && session.goes_on();
+        let is_first = !session.is_resumed() && session.is_listed && session.goes_on();
         if !self.launches.is_empty() || !(is_first || session.has_more_work()) {
             return;
         }
@@ -120,7 +107,10 @@ impl Dispatcher<'_> {
     fn fill_slots(&mut self, id: SessionId) {
         for slot in (0..self.sessions[id].schedule.as_ref().map_or(0, Schedule::workers)).map(Slot)
         {
-            let is_in_slot = |launch: &Launch| matches!(launch.purpose, Purpose::Tests { slot: Some(taken), .. } if taken == slot);
+            let is_in_slot = |launch: &LaunchState| match launch.purpose {
+                Purpose::Tests { slot: taken, .. } => taken == Some(slot),
+                _ => false,
+            };
             let session = &mut self.sessions[id];
             if session.goes_on()
                 && !self.launches.values().any(is_in_slot)
@@ -143,37 +133,36 @@ impl Dispatcher<'_> {
         session.tests.requeue_retries();
         let pulls =
             session.pool.as_ref().filter(|pool| pool.how.pulls).map(|pool| pool.how.workers);
-        let workers = pulls
-            .or((self.settings.lists_first() && self.settings.jobs > 1)
-                .then_some(self.settings.jobs));
-        let has_checker = self.settings.kind == Kind::Gtest { has_checker: true };
-        let own_class = |test: &Test| Class {
+        let workers = pulls.or((self.settings.kind.lists_first() && self.settings.jobs > 1)
+            .then_some(self.settings.jobs));
+        let has_checker = self.settings.kind.can_mask_a_checker();
+        let own_kind = |test: &Test| RoundKind {
             is_exclusive: workers.is_some_and(|workers| workers > 1)
                 && test.expectation.is_exclusive(),
             may_mask_a_checker: has_checker
                 && (test.expectation.xfail().is_some() || test.state.retries > 0),
-            is_in_doubt: !test.state.doubts.is_empty(),
+            is_recheck: test.state.is_rechecked,
+            is_inconclusive: !test.state.inconclusive.is_empty(),
         };
         let tests = &session.tests;
-        let pending = tests.in_stage(Stage::Pending);
-        // A tie goes with its first class. An exclusive test in it then waits for the others to pause.
-        let mut by_tie = IndexMap::<_, Class>::new();
+        let pending = tests.in_stage(TestStage::Pending);
+        // A tie goes with its least kind. An exclusive test in it then waits for the others to pause.
+        let mut by_tie = IndexMap::<_, RoundKind>::new();
         let first_of_tie = |test: TestId| tests[test].tie.as_ref().map_or(test, |tie| tie[0]);
         for &test in &pending {
-            let class = own_class(&tests[test]);
+            let kind = own_kind(&tests[test]);
             by_tie
                 .entry(first_of_tie(test))
-                .and_modify(|least| *least = class.min(*least))
-                .or_insert(class);
+                .and_modify(|least| *least = kind.min(*least))
+                .or_insert(kind);
         }
-        let class = by_tie.values().copied().min().unwrap_or_default();
+        let kind = by_tie.values().copied().min().unwrap_or_default();
         let chosen: Vec<_> =
-            pending.into_iter().filter(|&test| by_tie[&first_of_tie(test)] == class).collect();
+            pending.into_iter().filter(|&test| by_tie[&first_of_tie(test)] == kind).collect();
 
         let retried = chosen.iter().filter(|&&test| tests[test].state.retries > 0).count();
-        let rechecked = chosen.iter().filter(|&&test| tests[test].state.is_rechecked).count();
-        let reason = describe_round(chosen.len(), retried, rechecked, class);
-        let workers = workers.map(|workers| if class.is_exclusive { 1 } else { workers });
+        let reason = describe_round(chosen.len(), retried, kind);
+        let workers = workers.map(|workers| if kind.is_exclusive { 1 } else { workers });
         let schedule = workers
             .map(|workers| Schedule::new(self.groups(id, &chosen), workers, pulls.is_some()));
         let session = &mut self.sessions[id];
@@ -199,23 +188,23 @@ impl Dispatcher<'_> {
     }
 }
 
-fn describe_round(tests: usize, retried: usize, rechecked: usize, class: Class) -> String {
-    let mut parts = Vec::new();
-    if rechecked > 0 {
-        let passed = counted(rechecked, "passed test");
-        parts.push(format!("checking the exit code of {passed} apart from the failed ones"));
+fn describe_round(tests: usize, retried: usize, kind: RoundKind) -> String {
+    let noun = match kind {
+        RoundKind { is_recheck: true, .. } => {
+            let passed = counted(tests, "passed test");
+            return format!(
+                "running {passed} again, since an expected failure may hide another cause of the exit code"
+            );
+        }
+        RoundKind { is_inconclusive: true, .. } => "inconclusive test",
+        RoundKind { is_exclusive: true, .. } => "exclusive test",
+        RoundKind { may_mask_a_checker: true, .. } => "xfailed test",
+        _ => "test",
+    };
+    let (failures, rest) = (counted(retried, "failure"), counted(tests - retried, noun));
+    match (retried, tests - retried) {
+        (0, _) => format!("going on with {rest} in a fresh process"),
+        (_, 0) => format!("trying {failures} again in a fresh process"),
+        _ => format!("trying {failures} again, and going on with {rest} in a fresh process"),
     }
-    if retried > 0 {
-        parts.push(format!("trying {} again", counted(retried, "failure")));
-    }
-    if tests > retried + rechecked {
-        let kind = match class {
-            Class { is_in_doubt: true, .. } => "inconclusive test",
-            Class { is_exclusive: true, .. } => "exclusive test",
-            Class { may_mask_a_checker: true, .. } => "xfailed test",
-            _ => "test",
-        };
-        parts.push(format!("going on with {}", counted(tests - retried - rechecked, kind)));
-    }
-    format!("{} in a fresh process", parts.join(", and "))
 }

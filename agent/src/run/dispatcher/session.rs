@@ -26,8 +26,8 @@ pub(super) struct Session<'a> {
     pub(super) is_listed: bool,
     /// What that collection selected, other shards' tests included.
     pub(super) first_keys: HashSet<TestKey>,
-    /// Whether the harness chose to stop, which a fresh process must not undo.
-    pub(super) is_halted: bool,
+    /// Why no further test is to start, in this process or in a fresh one.
+    pub(super) halt: Option<Halt>,
     /// Files whose collection crashed or hung.
     pub(super) avoided: Vec<(Arc<str>, Fault)>,
     pub(super) round: Round,
@@ -42,15 +42,34 @@ pub(super) struct Session<'a> {
     pub(super) ranks: Option<Ranks>,
     /// The worker whose exclusive test is next. No other test starts until it has.
     pub(super) exclusive_waiter: Option<ProcessId>,
-    pub(super) launches: usize,
+    /// How many rounds have started the command afresh, the first included.
+    pub(super) start_count: usize,
     /// Whether a process has yet to write the outputs of the whole session, and apply its gates.
-    pub(super) needs_last_word: bool,
+    pub(super) needs_final_outputs: bool,
     /// Whether a fresh process could not replay every earlier result.
     pub(super) lacks_results: bool,
     pub(super) has_lost_a_process: bool,
     pub(super) last_heard: Time,
     /// The harness's own status, from the last process that gave one.
     pub(super) exit: Option<i32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Halt {
+    /// Whatever made the harness stop of its own accord would make the next process do so too.
+    StoppedEarly,
+    LostLastProcess,
+    UnexpectedMachine,
+}
+
+impl Halt {
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::StoppedEarly => "the harness stopped of its own accord; see its own output",
+            Self::LostLastProcess => "the process that was to finish the session has died",
+            Self::UnexpectedMachine => "the session is not what the row expects",
+        }
+    }
 }
 
 #[derive(Default)]
@@ -73,6 +92,14 @@ pub(super) struct Pool {
 }
 
 impl Session<'_> {
+    pub(super) fn halt(&mut self, reason: Halt) {
+        self.halt.get_or_insert(reason);
+    }
+
+    pub(super) fn is_resumed(&self) -> bool {
+        self.start_count > 1
+    }
+
     /// Grows with everything that brings the session nearer to its end.
     pub(super) fn progress(&self) -> usize {
         self.tests.progress + self.avoided.len()
@@ -80,13 +107,13 @@ impl Session<'_> {
 
     /// Whether a further test of this round may start.
     pub(super) fn goes_on(&self) -> bool {
-        !self.is_halted && self.max_failures.is_none_or(|most| self.tests.failing() < most)
+        self.halt.is_none() && self.max_failures.is_none_or(|most| self.tests.failing() < most)
     }
 
     /// Whether another round would have something to do, and a chance of doing it.
     pub(super) fn has_more_work(&self) -> bool {
         let has_work = !self.is_listed || self.tests.has_unfinished();
-        !self.is_halted
+        self.halt.is_none()
             && has_work
             && self.progress() > self.round.progress
             && self.max_failures.is_none_or(|most| self.tests.failed_for_good() < most)
@@ -94,7 +121,7 @@ impl Session<'_> {
 
     /// A controller has no earlier reports to replay.
     pub(super) fn has_partial_outputs(&self) -> bool {
-        self.needs_last_word || self.lacks_results || self.pool.is_some() && self.launches > 1
+        self.needs_final_outputs || self.lacks_results || self.pool.is_some() && self.is_resumed()
     }
 }
 

@@ -97,7 +97,7 @@ mod tests {
         let listed = order.iter().map(|&number| {
             let id = format!("f{}::t{number}", tests[number].0);
             let (key, file) = (TestKey(id.as_str().into()), tests[number].0.to_string().into());
-            ListedTest { id, key, file, markers: Vec::new(), is_dependent: false }
+            ListedTest { id, key, file, markers: Vec::new() }
         });
         let listed: Vec<_> = listed.collect();
         let ties: Vec<_> = order.iter().map(|&number| tests[number].1).collect();

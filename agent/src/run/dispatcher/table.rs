@@ -3,7 +3,7 @@
 //! A test is `Pending` until it has a result. It is then `Done`, or waits for a `Retry`, which makes it
 //! pending again in the next round.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use gpumatrix_matrix::verdict::{Judgement, Verdict, judge};
 
 use super::Settings;
 use super::output::Output;
-use crate::harness::event::{Fault, LaunchId, ListedTest, Orders, TestKey, TestSummary};
+use crate::harness::event::{Fault, LaunchId, ListedTest, TestKey, TestRules, TestSummary};
 
 /// Keeps the lines of a report short.
 const IDS_PER_RECORD: usize = 1000;
@@ -26,7 +26,7 @@ const IDS_PER_RECORD: usize = 1000;
 pub(super) struct TestId(pub(super) u32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum TestStage {
     #[default]
     Pending,
     Retry,
@@ -40,13 +40,12 @@ pub(super) struct Test<'a> {
     pub(super) expectation: Expectation<'a>,
     /// The tests that it must share a process with, itself included, in their order.
     pub(super) tie: Option<Arc<[TestId]>>,
-    is_dependent: bool,
     pub(super) state: TestState,
 }
 
 #[derive(Default)]
 pub(super) struct TestState {
-    pub(super) stage: Stage,
+    pub(super) stage: TestStage,
     /// Whether no process is to start it: it is deselected, say, or a file that failed to import.
     pub(super) is_settled: bool,
     /// Whether it took a process down. It never starts again.
@@ -57,7 +56,7 @@ pub(super) struct TestState {
     /// What the harness's outputs are to say, since its process could not tell them.
     pub(super) fault: Option<Fault>,
     /// For each rank: what may have been a failure or a skip, and in which launch.
-    pub(super) doubts: BTreeMap<Option<usize>, (LaunchId, Observation)>,
+    pub(super) inconclusive: BTreeMap<Option<usize>, (LaunchId, Observation)>,
     /// Its latest attempt, after those that led to it as a retry. A lone pass is not kept.
     attempts: Vec<Observation>,
     /// Of any repeats before those attempts: the worst, and what it rests on.
@@ -67,7 +66,7 @@ pub(super) struct TestState {
 }
 
 /// One process's result for a test, or that of all ranks together.
-pub(super) struct Attempts {
+pub(super) struct ProcessResult {
     /// The failed attempts that the harness itself tried again.
     pub(super) reruns: Vec<Observation>,
     pub(super) seen: Observation,
@@ -76,7 +75,7 @@ pub(super) struct Attempts {
     pub(super) is_cut_short: bool,
 }
 
-impl Attempts {
+impl ProcessResult {
     pub(super) fn of(seen: Observation) -> Self {
         Self { reruns: Vec::new(), seen, elapsed: Duration::ZERO, is_cut_short: false }
     }
@@ -92,6 +91,8 @@ pub(super) struct TestTable<'a> {
     tests: Vec<Test<'a>>,
     by_key: HashMap<TestKey, TestId>,
     failing: BTreeSet<TestId>,
+    /// The files with a failure that waits for its retry.
+    retrying_files: HashSet<Arc<str>>,
     /// Whether the harness itself counts an unexpected pass as a failure.
     pub(super) has_strict_xpass: bool,
     /// How many results pending tests have had.
@@ -117,16 +118,16 @@ impl<'a> TestTable<'a> {
         tests.iter().map(|&test| self[test].key.clone()).collect()
     }
 
-    pub(super) fn in_stage(&self, stage: Stage) -> Vec<TestId> {
+    pub(super) fn in_stage(&self, stage: TestStage) -> Vec<TestId> {
         self.ids().filter(|&test| self[test].state.stage == stage).collect()
     }
 
     pub(super) fn is_pending(&self, test: TestId) -> bool {
-        self[test].state.stage == Stage::Pending
+        self[test].state.stage == TestStage::Pending
     }
 
     pub(super) fn has_unfinished(&self) -> bool {
-        self.tests.iter().any(|test| test.state.stage != Stage::Done)
+        self.tests.iter().any(|test| test.state.stage != TestStage::Done)
     }
 
     /// How many tests have a failure as their verdict so far.
@@ -136,7 +137,7 @@ impl<'a> TestTable<'a> {
 
     /// How many of those no retry can clear.
     pub(super) fn failed_for_good(&self) -> usize {
-        self.failing.iter().filter(|&&test| self[test].state.stage == Stage::Done).count()
+        self.failing.iter().filter(|&&test| self[test].state.stage == TestStage::Done).count()
     }
 
     pub(super) fn has_passed(&self, test: TestId) -> bool {
@@ -162,7 +163,7 @@ impl<'a> TestTable<'a> {
         while listed.peek().is_some() {
             let (mut ids, mut markers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
             for test in listed.by_ref().take(IDS_PER_RECORD) {
-                let ListedTest { id, key, file, markers: own, is_dependent } = test;
+                let ListedTest { id, key, file, markers: own } = test;
                 let number = TestId(self.tests.len() as u32);
                 let has_marker = |marker: &str| own.iter().any(|own| **own == *marker);
                 let naming = rules.naming(&id);
@@ -184,7 +185,6 @@ impl<'a> TestTable<'a> {
                     file,
                     expectation,
                     tie: None,
-                    is_dependent,
                     state: TestState::default(),
                 });
             }
@@ -201,8 +201,8 @@ impl<'a> TestTable<'a> {
 
     /// Records the result of a test that no process is to start.
     pub(super) fn settle(&mut self, test: TestId, seen: Observation, out: &mut Output) {
-        (self[test].state.stage, self[test].state.is_settled) = (Stage::Done, true);
-        self.record(test, Attempts::of(seen), 0, out);
+        (self[test].state.stage, self[test].state.is_settled) = (TestStage::Done, true);
+        self.record(test, ProcessResult::of(seen), 0, out);
     }
 
     /// The reason of the rule under which this failure is no failure, if there is one.
@@ -225,11 +225,7 @@ impl<'a> TestTable<'a> {
         let parts =
             seen.failures.iter().flat_map(|failure| [failure.message.as_str(), &failure.trace]);
         let details = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
-        let excuse = match seen.outcome {
-            Outcome::Failed => self.excuse(test, seen.clone(), out),
-            Outcome::NotRun => None,
-            _ => Some(seen.reason.clone()),
-        };
+        let excuse = self.excuse(test, seen.clone(), out);
         Fault {
             text: if details.is_empty() { seen.reason.clone() } else { details },
             excuse,
@@ -237,10 +233,10 @@ impl<'a> TestTable<'a> {
         }
     }
 
-    pub(super) fn orders(&self, test: TestId) -> Option<Orders> {
+    pub(super) fn rules(&self, test: TestId) -> Option<TestRules> {
         let Test { expectation, state, .. } = &self[test];
         let earlier = state.attempts.iter().flat_map(|attempt| &attempt.failures).next();
-        (!expectation.is_empty() || earlier.is_some()).then(|| Orders {
+        (!expectation.is_empty() || earlier.is_some()).then(|| TestRules {
             skip: expectation.skip().map(|(_, rule)| rule.explanation()),
             xfail: expectation.xfail().map(|(_, rule)| rule.explanation()),
             timeout: expectation.timeout().map(|timeout| timeout.as_secs_f64()),
@@ -254,11 +250,11 @@ impl<'a> TestTable<'a> {
     pub(super) fn record(
         &mut self,
         test: TestId,
-        attempts: Attempts,
+        attempts: ProcessResult,
         retries: u32,
         out: &mut Output,
     ) -> Verdict {
-        let Attempts { reruns, mut seen, elapsed, is_cut_short } = attempts;
+        let ProcessResult { reruns, mut seen, elapsed, is_cut_short } = attempts;
         if seen.outcome == Outcome::Skipped
             && !self[test].state.is_settled
             && self[test].expectation.skip().is_some()
@@ -269,19 +265,25 @@ impl<'a> TestTable<'a> {
         let fault = is_cut_short.then(|| self.fault(test, &seen, elapsed, out));
         let was_pending = self.is_pending(test);
         let is_first_or_retry = was_pending && !self[test].state.is_rechecked;
-        let next =
-            if is_first_or_retry { self.stage_after(test, &seen, retries) } else { Stage::Done };
+        let next = if is_first_or_retry {
+            self.stage_after(test, &seen, retries)
+        } else {
+            TestStage::Done
+        };
+        if next == TestStage::Retry && seen.outcome == Outcome::Failed {
+            self.retrying_files.insert(self[test].file.clone());
+        }
         self.progress += usize::from(was_pending);
         self.has_strict_xpass |= seen.outcome == Outcome::XpassedStrict;
 
         let Test { expectation, state, .. } = &mut self.tests[test.0 as usize];
         if !is_first_or_retry && let Some(judgement) = state.judgement {
-            state.earlier = Some((judgement, state.telling_attempt()));
+            state.earlier = Some((judgement, state.deciding_attempt()));
             state.attempts.clear();
         }
         (state.stage, state.elapsed, state.fault) = (next, elapsed, fault);
         state.is_blamed |= seen.is_fatal();
-        state.doubts.clear();
+        state.inconclusive.clear();
         let count = reruns.len() + 1;
         let reruns =
             reruns.into_iter().map(|rerun| rerun.sanitized(&out.redactor)).collect::<Vec<_>>();
@@ -315,16 +317,19 @@ impl<'a> TestTable<'a> {
         latest.verdict
     }
 
-    fn stage_after(&self, id: TestId, seen: &Observation, retries: u32) -> Stage {
+    fn stage_after(&self, id: TestId, seen: &Observation, retries: u32) -> TestStage {
         let test = &self[id];
-        // It was skipped because a test before it failed, and that one may yet pass.
-        let waits_for_a_retry = test.is_dependent
-            && seen.outcome == Outcome::Skipped
-            && test
-                .tie
-                .iter()
-                .flat_map(|tie| tie.iter())
-                .any(|&other| other < id && self[other].state.stage == Stage::Retry);
+        // It may have stood down because a test before it failed, and that one may yet pass.
+        let follows_a_retry = |other: &Test| self.retrying_files.contains(&other.file);
+        let waits_for_a_retry = match (seen.outcome, &test.tie) {
+            (Outcome::Skipped, Some(tie)) => {
+                !self.retrying_files.is_empty()
+                    && tie.iter().any(|&other| follows_a_retry(&self[other]))
+            }
+            // As in the `incremental` recipe of pytest's manual.
+            (Outcome::XfailCalled, _) => follows_a_retry(test),
+            _ => false,
+        };
         // A teardown may be that of a whole module or session, which this one test would not bring about again.
         let can_recur =
             seen.failures.iter().all(|failure| matches!(failure.phase, Phase::Setup | Phase::Call));
@@ -332,13 +337,14 @@ impl<'a> TestTable<'a> {
         let deserves_retry = judge(&[seen], &test.expectation).verdict == Verdict::Failed
             && can_recur
             && test.state.retries < allowed;
-        if deserves_retry || waits_for_a_retry { Stage::Retry } else { Stage::Done }
+        if deserves_retry || waits_for_a_retry { TestStage::Retry } else { TestStage::Done }
     }
 
     /// Makes the tests that wait for a retry pending.
     pub(super) fn requeue_retries(&mut self) {
-        for test in self.in_stage(Stage::Retry) {
-            self[test].state.stage = Stage::Pending;
+        self.retrying_files.clear();
+        for test in self.in_stage(TestStage::Retry) {
+            self[test].state.stage = TestStage::Pending;
             if self.failing.remove(&test) {
                 self[test].state.retries += 1;
             }
@@ -350,7 +356,7 @@ impl<'a> TestTable<'a> {
             id,
             verdict: state.judgement.map_or(Verdict::NotRun, |judgement| judgement.verdict),
             elapsed: state.elapsed,
-            seen: state.telling_attempt(),
+            seen: state.deciding_attempt(),
         });
         each.collect()
     }
@@ -358,7 +364,7 @@ impl<'a> TestTable<'a> {
 
 impl TestState {
     /// The attempt that the verdict rests on.
-    fn telling_attempt(&self) -> Observation {
+    fn deciding_attempt(&self) -> Observation {
         let failed = self.attempts.iter().rfind(|attempt| attempt.outcome == Outcome::Failed);
         match (&self.earlier, self.judgement) {
             (_, None) => Observation::new(Outcome::NotRun, ""),

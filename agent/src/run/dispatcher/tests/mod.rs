@@ -15,8 +15,8 @@ use gpumatrix_matrix::rule::RuleSet;
 use super::{Command, Dispatcher, Input, Settings};
 use crate::harness::Kind;
 use crate::harness::event::{
-    Departure, Event, Greeting, Instruction, LaunchId, ListedTest, Listing, ProcessEvent,
-    ProcessId, Rank, TestKey, TestResult,
+    Event, ExitInfo, Greeting, Instruction, LaunchId, ListedTest, Listing, ProcessEvent, ProcessId,
+    Rank, TestKey, TestResult,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -47,7 +47,7 @@ fn key(name: &str) -> TestKey {
 
 fn listed(name: &str) -> ListedTest {
     let file = name.split("::").next().unwrap().into();
-    ListedTest { id: name.into(), key: key(name), file, markers: Vec::new(), is_dependent: false }
+    ListedTest { id: name.into(), key: key(name), file, markers: Vec::new() }
 }
 
 fn failure() -> Observation {
@@ -77,7 +77,7 @@ impl<'a> Bench<'a> {
             self.dispatcher.take_commands().into_iter().filter_map(|command| match command {
                 Command::Launch(id, _) => Some(format!("launch {}", id.0)),
                 Command::CheckGpus => Some("check the GPUs".into()),
-                Command::Interrupt(id) => Some(format!("interrupt {}", id.0)),
+                Command::Interrupt(id, _) => Some(format!("interrupt {}", id.0)),
                 Command::Kill(id) => Some(format!("kill {}", id.0)),
                 Command::Tell(id, Instruction::Kill { .. }) => Some(format!("kill {id}")),
                 Command::Tell(id, Instruction::Next { run: Some(step), .. }) => {
@@ -128,7 +128,7 @@ impl<'a> Bench<'a> {
     fn die(&mut self, process: (u32, usize)) -> String {
         self.event(
             process,
-            ProcessEvent::Gone(Departure { status: Some(SEGFAULT), ..Departure::default() }),
+            ProcessEvent::Gone(ExitInfo { status: Some(SEGFAULT), ..ExitInfo::default() }),
         )
     }
 

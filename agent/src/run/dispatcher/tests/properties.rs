@@ -1,5 +1,7 @@
 //! What holds for any suite, on any harness, in whatever order its events come.
 
+use std::ops::RangeInclusive;
+
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::observation::Observation;
@@ -111,18 +113,21 @@ impl Log {
     }
 }
 
-/// The verdict that a test deserves, and how often it starts.
-fn deserved(behaviour: Behaviour, retries: u32) -> (Verdict, usize) {
-    match behaviour {
-        Behaviour::Passes => (Verdict::Passed, 1),
-        Behaviour::Skips => (Verdict::Skipped, 1),
-        Behaviour::FailsOnce if retries > 0 => (Verdict::Flaky, 2),
+/// The verdict that a test deserves, and how often it may start.
+fn deserved(spec: &Spec, retries: u32) -> (Verdict, RangeInclusive<usize>) {
+    let each_round = 1 + retries as usize;
+    match spec.behaviour {
+        Behaviour::Passes => (Verdict::Passed, 1..=1),
+        // It may depend on a test that is retried.
+        Behaviour::Skips if spec.is_tied => (Verdict::Skipped, 1..=each_round),
+        Behaviour::Skips => (Verdict::Skipped, 1..=1),
+        Behaviour::FailsOnce if retries > 0 => (Verdict::Flaky, 2..=2),
         Behaviour::Fails | Behaviour::FailsOnce | Behaviour::FailsOnLastRank => {
-            (Verdict::Failed, 1 + retries as usize)
+            (Verdict::Failed, each_round..=each_round)
         }
-        Behaviour::Crashes => (Verdict::Crashed, 1),
-        Behaviour::Hangs => (Verdict::TimedOut, 1),
-        Behaviour::Poisons => (Verdict::Poisoned, 1),
+        Behaviour::Crashes => (Verdict::Crashed, 1..=1),
+        Behaviour::Hangs => (Verdict::TimedOut, 1..=1),
+        Behaviour::Poisons => (Verdict::Poisoned, 1..=1),
     }
 }
 
@@ -134,7 +139,9 @@ proptest! {
         let log = run(&scenario, None);
         prop_assert_eq!(log.problems(), Vec::<&str>::new());
         for (test, spec) in scenario.specs.iter().enumerate() {
-            prop_assert_eq!((log.verdict(test), log.start_count(test)), deserved(spec.behaviour, scenario.retries), "test {}", test);
+            let (verdict, starts) = deserved(spec, scenario.retries);
+            prop_assert_eq!(log.verdict(test), verdict, "test {}", test);
+            prop_assert!(starts.contains(&log.start_count(test)), "test {} started {} times", test, log.start_count(test));
         }
         // A GoogleTest process cannot be paused, so there only an exclusive test with no tie runs alone.
         let runs_alone = |test: usize| scenario.specs[test].is_exclusive && !(scenario.way == Way::GtestWorkers && scenario.specs[test].is_tied);
@@ -164,10 +171,10 @@ proptest! {
         let log = run(&scenario, Some((when, trouble)));
         let has_problems = !log.problems().is_empty();
         for (test, spec) in scenario.specs.iter().enumerate() {
-            let (verdict, (deserved, starts)) = (log.verdict(test), deserved(spec.behaviour, scenario.retries));
+            let (verdict, (deserved, starts)) = (log.verdict(test), deserved(spec, scenario.retries));
             prop_assert!(verdict == deserved || verdict >= Verdict::NotRun, "test {} is {:?}", test, verdict);
             // A test starts again if its process was ended for another's sake.
-            prop_assert!(log.start_count(test) <= starts + 1, "test {}", test);
+            prop_assert!(log.start_count(test) <= starts.end() + 1, "test {}", test);
             let is_listed = log.records.iter().any(|record| matches!(record, Record::Tests { .. }));
             prop_assert!(is_listed || has_problems || log.records.is_empty());
         }

@@ -11,7 +11,7 @@ use proptest::test_runner::TestRng;
 
 use super::{SEGFAULT, failure, finished, key, listed};
 use crate::harness::event::{
-    Departure, Distribution, Event, Greeting, HarnessStatus, Instruction, LaunchId, Listing,
+    Distribution, Event, ExitInfo, Greeting, HarnessStatus, Instruction, LaunchId, Listing,
     ProcessEvent, ProcessId, Purpose, Rank, Slot,
 };
 use crate::run::dispatcher::{Command, Dispatcher, Input};
@@ -261,9 +261,9 @@ impl World<'_> {
                     (None, _) if process.has_failures => *status = ExitStatus::Code(1),
                     _ => {}
                 }
-                Some(ProcessEvent::Gone(Departure {
+                Some(ProcessEvent::Gone(ExitInfo {
                     status: process.has_died.then_some(SEGFAULT),
-                    ..Departure::default()
+                    ..ExitInfo::default()
                 }))
             }
         }

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use super::process::{Process, Role, Stage, Wait};
-use super::schedule::{Offer, Schedule};
-use super::session::SessionId;
-use super::table::{Stage as TestStage, TestId};
+use super::process::{Handover, Process, ProcessStage, Role, Wait};
+use super::schedule::Offer;
+use super::session::{Halt, SessionId};
+use super::table::{TestId, TestStage};
 use super::{Dispatcher, Time};
-use crate::harness::event::{Instruction, ProcessId, Purpose, Slot, Step};
+use crate::harness::event::{Instruction, ProcessId, Slot, Step};
 
 /// How often a worker with nothing to do looks for a group that has become worth sharing.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -29,10 +29,10 @@ impl Dispatcher<'_> {
                     self.permit_worker(id, test);
                 }
                 Some(Wait::Permission(test)) => self.permit_ranks(id, test),
-                Some(Wait::NextTest) => self.hand_out(id),
+                Some(Wait::NextTest(time)) if time <= self.now => self.hand_out(id),
                 Some(Wait::HandOver) => self.hand_over(id),
                 Some(Wait::Replacement(slot)) => self.replace(id, slot),
-                None => {}
+                Some(Wait::NextTest(_)) | None => {}
             }
         }
     }
@@ -40,7 +40,9 @@ impl Dispatcher<'_> {
     /// When an answer may become due although nothing has happened.
     pub(super) fn next_look(&self) -> Option<Time> {
         let each = self.processes.values().filter_map(|process| match process.wait? {
-            Wait::NextTest => Some(self.now + LOOK_AGAIN),
+            Wait::NextTest(time) => {
+                Some(if time > self.now { time } else { self.now + LOOK_AGAIN })
+            }
             Wait::Assignment => Some(self.sessions[process.session].ranks.as_ref()?.join_by)
                 .filter(|&time| time > self.now),
             _ => None,
@@ -158,6 +160,8 @@ impl Dispatcher<'_> {
                 match schedule.map_or(Offer::Nothing, |schedule| schedule.offer(slot, self.now)) {
                     Offer::Test(test) => test,
                     Offer::NothingYet => {
+                        self.processes.get_mut(&id).expect("it is waiting").wait =
+                            Some(Wait::NextTest(self.now + LOOK_AGAIN));
                         self.sessions[session_id].exclusive_waiter.take_if(|waiter| *waiter == id);
                         return;
                     }
@@ -203,19 +207,22 @@ impl Dispatcher<'_> {
 
     pub(super) fn on_loop_ended(&mut self, id: ProcessId, is_cut_short: bool) {
         let process = self.processes.get_mut(&id).expect("it has just been heard");
-        (process.stage, process.wait) = (Stage::Leaving, Some(Wait::HandOver));
+        (process.stage, process.wait) = (ProcessStage::Leaving, Some(Wait::HandOver));
         (process.attempt, process.granted) = (None, None);
         let session = &mut self.sessions[process.session];
-        session.is_halted |= is_cut_short;
+        let mut has_stopped_early = is_cut_short;
         if let (Role::Worker(slot), Some(pool)) = (process.role, &mut session.pool) {
-            session.is_halted |= pool.how.pulls && !process.is_dismissed;
+            has_stopped_early |= pool.how.pulls && !process.is_dismissed;
             if process.is_poisoned {
                 pool.replaceable.insert(slot);
             }
         }
+        if has_stopped_early {
+            session.halt(Halt::StoppedEarly);
+        }
     }
 
-    /// Tells a process that has run its last test whether another will have the last word.
+    /// Tells a process that has run its last test whether another will write the final outputs.
     fn hand_over(&mut self, id: ProcessId) {
         let process = &self.processes[&id];
         let session_id = process.session;
@@ -226,10 +233,10 @@ impl Dispatcher<'_> {
         }
         let was_stopped_by_us = self.runners(session_id).any(|(_, rank)| rank.is_poisoned);
         let session = &mut self.sessions[session_id];
-        if process.role == Role::Runner && !was_stopped_by_us && session.goes_on() {
-            // Whatever made it leave tests of its own accord would make the next process do so too.
-            session.is_halted |=
-                session.round.tests.iter().any(|&test| session.tests.is_pending(test));
+        let has_left_tests = session.round.tests.iter().any(|&test| session.tests.is_pending(test));
+        if process.role == Role::Runner && has_left_tests && !was_stopped_by_us && session.goes_on()
+        {
+            session.halt(Halt::StoppedEarly);
         }
         let hands_over = match process.role {
             // Under the user's own `-n`, a worker's exit status counts no more than it does without us.
@@ -237,60 +244,11 @@ impl Dispatcher<'_> {
             _ => session.can_restart && session.has_more_work() && !self.is_stopping(),
         };
         let is_ours = self.settings.jobs > 1
-            || self.sessions[session_id].launches > 1
+            || self.sessions[session_id].is_resumed()
             || self.settings.takes_part_only();
         let ran_no_test = is_ours && process.finished.is_empty();
-        self.processes.get_mut(&id).expect("it is waiting").hands_over = Some(hands_over);
+        self.processes.get_mut(&id).expect("it is waiting").handover =
+            if hands_over { Handover::ToAnother } else { Handover::IsLast };
         self.answer(id, Instruction::HandOver { hands_over, ran_no_test });
-    }
-
-    /// Tells a controller what became of a worker's test, and which workers to start.
-    fn replace(&mut self, id: ProcessId, slot: Slot) {
-        let session_id = self.processes[&id].session;
-        let mut workers = self
-            .processes
-            .values()
-            .filter(|other| other.session == session_id && other.is_worker());
-        if workers.clone().any(|worker| worker.role == Role::Worker(slot) && !worker.is_leaving()) {
-            return;
-        }
-        let are_all_gone = workers.next().is_none()
-            && !self
-                .launches
-                .values()
-                .any(|launch| matches!(launch.purpose, Purpose::Worker { .. }));
-        let is_stopping = self.is_stopping();
-        let session = &self.sessions[session_id];
-        let Some(pool) = &session.pool else { return };
-        let has_work = session.schedule.as_ref().map_or(!session.is_listed, Schedule::has_work);
-        let start = if is_stopping {
-            Vec::new()
-        } else if pool.replaceable.contains(&slot) && has_work && session.goes_on() {
-            self.out.explain(&format!("the worker in slot {} is replaced", slot.0));
-            vec![slot]
-        } else if pool.occupied.iter().any(|&other| other != slot)
-            || !session.is_listed
-            || !session.has_more_work()
-        {
-            Vec::new()
-        } else if are_all_gone {
-            let reason = self.begin_round(session_id);
-            self.out.say(&reason);
-            let needed = self.sessions[session_id].schedule.as_ref().map_or(0, Schedule::workers);
-            (0..needed).map(Slot).collect()
-        } else {
-            return;
-        };
-
-        let session = &mut self.sessions[session_id];
-        let pool = session.pool.as_mut().expect("it was there a moment ago");
-        pool.occupied.remove(&slot);
-        pool.replaceable.remove(&slot);
-        let fault =
-            pool.culprits.remove(&slot).and_then(|test| session.tests[test].state.fault.clone());
-        for &slot in &start {
-            self.start_worker(session_id, slot);
-        }
-        self.answer(id, Instruction::Replace { fault, start });
     }
 }
