@@ -13,6 +13,7 @@ import contextlib
 import os
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,21 @@ REPLACEABLE = {
     "WorkStealingScheduling",
 }
 PRIVATE_NAMES = "_active_nodes", "_clone_node", "worker_errordown", "worker_unscheduled", "worker_testreport"
+
+
+def start_together(group: Any, specs: list[Any]) -> None:
+    """xdist waits for each worker's Python before it starts the next, which takes seconds for 16 of them."""
+    make_one = group.makegateway
+    unstarted = list(specs)
+    started: dict[int, Any] = {}
+
+    def makegateway(spec: Any) -> Any:
+        with ThreadPoolExecutor(len(specs)) as pool:
+            started.update(zip(map(id, unstarted), pool.map(make_one, unstarted)))
+        unstarted.clear()
+        return started.pop(id(spec), None) or make_one(spec)
+
+    group.makegateway = makegateway
 
 
 class Controller:
@@ -57,6 +73,8 @@ class Controller:
         else:
             for slot, spec in enumerate(specs):
                 spec.env.update(self.variables(slot) if spec.popen else {})
+            if pulls:
+                start_together(self.dsession.nodemanager.group, specs)
         self.link.send(distributing={"workers": len(specs), "pulls": pulls, "repeats": repeats})
 
     def variables(self, slot: int) -> dict[str, str]:

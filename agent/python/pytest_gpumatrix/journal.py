@@ -30,6 +30,17 @@ def suite_properties(config: pytest.Config) -> list[tuple[str, str]]:
     return junit.global_properties if junit else []
 
 
+def backdate(reporter: object, seconds: float) -> None:
+    """Makes the session that the terminal or the JUnit file is timing this much longer."""
+    fields = vars(reporter) if reporter else {}
+    # Until pytest 8.4 a start is a number, and from then on an `Instant`.
+    for name in fields.keys() & {"_sessionstarttime", "suite_start_time"}:
+        fields[name] -= seconds
+    for name in fields.keys() & {"_session_start", "suite_start"}:
+        vars(fields[name])["time"] -= seconds
+        vars(fields[name])["perf_count"] -= seconds
+
+
 class PlainPickler(pickle.Pickler):
     """Stores any object that is not plain data as its text, which is what JUnit does with a property."""
 
@@ -76,8 +87,9 @@ class Journal:
         # pytest's loop would take the replayed failures for errors in collection.
         self.config.option.continue_on_collection_errors |= not session.testsfailed
         with self.silent_terminal():
-            for item, fault in replayed.items():
-                self.replay(item, fault)
+            seconds = sum(self.replay(item, fault) for item, fault in replayed.items())
+        backdate(self.config.pluginmanager.get_plugin("terminalreporter"), seconds)
+        backdate(self.config.stash.get(xml_key, None), seconds)
         suite_properties(self.config).extend(self.earlier_properties)
         everything = list(session.items)
         session.items[:] = [item for item in everything if item not in replayed]
@@ -98,20 +110,22 @@ class Journal:
         yield
         terminal._tw, terminal.currentfspath = writer, None
 
-    def replay(self, item: pytest.Item, fault: dict[str, Any] | None) -> None:
+    def replay(self, item: pytest.Item, fault: dict[str, Any] | None) -> float:
+        """Logs the test's reports again, and returns the seconds that it took."""
         if fault:
             reports = fault_reports(item.nodeid, item.location, fault)
         else:
             reports = [self.restore(item, stored) for stored in self.earlier.get(self.keys[item], [])]
         if not reports:
             self.collection.link.send(lacks_results=None)
-            return
+            return 0
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         if all(report.passed or str(report.outcome) == "rerun" for report in reports):
             note_passed(item)
+        return sum(report.duration for report in reports)
 
     def restore(self, item: pytest.Item, stored: dict[str, Any]) -> Any:
         if "nodeid" in stored:

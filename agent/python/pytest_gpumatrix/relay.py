@@ -8,6 +8,7 @@ in such a copy goes no further than loading this plugin, connects to the control
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from multiprocessing.connection import Client, Listener
 from typing import Any, NoReturn
@@ -73,6 +74,9 @@ def accept_workers(config: pytest.Config, group: Any, address: str, specs: list[
 def become_worker(config: pytest.Config, address: str, name: str) -> NoReturn:
     # xdist makes a config of its own in this process.
     config._ensure_unconfigure()
+    # As in a worker that xdist starts. The launcher's own output still reaches the console.
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
     connection = Client(address)
     connection.send_bytes(name.encode())
     execnet.gateway_base.serve(Channel(connection, connection.recv_bytes().decode()), name)

@@ -261,3 +261,31 @@ TEST(A, Flaky) { EXPECT_FALSE(is_first("tried")); }
         std::fs::remove_file(project.path("tried")).unwrap();
     }
 }
+
+#[test]
+#[ignore = "needs GoogleTest; .ci/run installs it"]
+fn a_retry_does_not_hide_a_check_in_main() {
+    let project = program(
+        r#"
+bool has_leaked = false;
+TEST(A, Leaks) { has_leaked = true; }
+TEST(A, Flaky) { ASSERT_FALSE(is_first("flaky")); }
+int main(int argc, char** argv) { testing::InitGoogleTest(&argc, argv); return RUN_ALL_TESTS() || has_leaked; }
+"#,
+    );
+    project.run("--retries 1 -- ./it").exits(1).says("which no test explains");
+}
+
+#[test]
+#[ignore = "needs GoogleTest; .ci/run installs it"]
+fn a_crash_costs_no_other_test_its_repeats() {
+    let project = program(
+        r#"
+TEST(A, FailsLater) { static int runs = 0; ASSERT_LT(++runs, 3); }
+TEST(B, Crashes) { raise(SIGSEGV); }
+"#,
+    );
+    project.write("gpumatrix.yml", "rules: [{tests: B.Crashes, xfail: true, fails: crash}]");
+    project.run("-- ./it --gtest_repeat=3").exits(1);
+    assert_eq!(project.counts(), "1 xfailed, 1 failed");
+}

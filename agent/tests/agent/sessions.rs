@@ -159,3 +159,52 @@ fn a_command_with_no_session_is_told_the_way_forward() {
     let died = project.run("-- pytest -p no_such_plugin").exits(1).says("see its own message");
     assert!(!died.stderr.contains("PYTHONPATH"), "{}", died.stderr);
 }
+
+#[test]
+fn a_retry_does_not_clear_a_plugins_reason_to_fail() {
+    let gives_up = "def test_gives_up(request): request.session.shouldfail = 'out of time'";
+    let project = Project::with_tests(&format!("{FAILS_ONCE}{gives_up}"));
+    project.run("--retries 1 -- pytest").exits(1).prints("out of time");
+}
+
+#[test]
+fn a_check_that_raises_in_a_worker_fails_the_run() {
+    let project = Project::with_tests("def test_leaks(): sys.leaked = True");
+    project.write(
+        "conftest.py",
+        "import sys\ndef pytest_sessionfinish(): assert not hasattr(sys, 'leaked')",
+    );
+    project.run("-j 2 -- pytest").exits(1).says("which no test explains");
+}
+
+#[test]
+fn plugins_in_a_fresh_process_select_only_the_tests_that_it_runs() {
+    let project = Project::with_tests(&format!("{FAILS_ONCE}def test_other(): pass"));
+    let notes_selection = "def pytest_collection_finish(session):\n  \
+        open('selected', 'w').write(' '.join(item.name for item in session.items))";
+    project
+        .write("conftest.py", notes_selection)
+        .run("--retries 1 -- pytest")
+        .exits(0)
+        .prints("2 passed");
+    assert_eq!(project.read("selected"), "test_flaky");
+}
+
+#[test]
+fn the_suites_time_includes_the_tests_of_earlier_processes() {
+    let project =
+        Project::with_tests("def test_slow(): time.sleep(1)\ndef test_crash(): os._exit(1)");
+    project.run("-- pytest --junitxml out.xml").exits(1);
+    let junit = project.read("out.xml");
+    let suite_time = junit.split(" time=\"").nth(1).unwrap().split('"').next().unwrap();
+    assert!(suite_time.parse::<f64>().unwrap() >= 1.0, "{junit}");
+}
+
+#[test]
+fn a_crash_after_the_last_file_was_imported_blames_no_file() {
+    let project = Project::with_tests("def test_a(): pass");
+    project.write("conftest.py", "import os\ndef pytest_collection_modifyitems(): os._exit(3)");
+    let finished = project.run("-- pytest");
+    assert!(!project.counts().contains("crashed"), "{}", finished.stderr);
+    finished.exits(1);
+}

@@ -177,3 +177,37 @@ fn each_worker_can_have_a_gpu_of_its_own() {
         }
     }
 }
+
+#[test]
+fn an_expected_fault_does_not_hide_a_launchers_finding() {
+    let project = Project::with_tests(
+        "def test_overflow(): open('finding-' + os.environ['CHECKED'], 'w').close()\n\
+        def test_exits(): os._exit(9)",
+    );
+    project.write("gpumatrix.yml", "rules: [{tests: '*::test_exits', xfail: true, fails: crash}]");
+    project.write("sanitizer.py", SANITIZER);
+    for way in ["", "-j 2"] {
+        project
+            .run(&format!("{way} -- python sanitizer.py python -m pytest"))
+            .exits(1)
+            .says("exit code 9");
+    }
+}
+
+#[test]
+fn workers_behind_a_launcher_leave_the_console_to_their_controller() {
+    let project =
+        Project::with_tests("class TestA:\n  def test_it(self): pass\ndef test_b(): pass");
+    project.write("sanitizer.py", SANITIZER);
+    let console = project.run("-j 2 -- python sanitizer.py python -m pytest").exits(0).stdout;
+    assert_eq!(console.matches("test session starts").count(), 1, "{console}");
+}
+
+#[test]
+fn properties_of_the_suite_reach_the_junit_file_from_a_worker() {
+    let project = Project::with_tests(
+        "def test_a(record_testsuite_property): record_testsuite_property('sm', 90)",
+    );
+    project.run("-j 2 -- pytest --junitxml out.xml").exits(0);
+    assert!(project.read("out.xml").contains(r#"<property name="sm" value="90""#));
+}

@@ -101,7 +101,12 @@ impl Dispatcher<'_> {
         {
             let launch = self.launches.remove(&id).expect("it was just found");
             let status = launch.status.expect("it was just found");
-            self.out.explain(&format!("launch {} ended with {status}", id.0));
+            let how = if launch.is_killed {
+                "was ended by gpumatrix".to_owned()
+            } else {
+                format!("ended with {status}")
+            };
+            self.out.explain(&format!("launch {} {how}", id.0));
             match &launch.purpose {
                 // The controller would wait for this worker for ever.
                 Purpose::Worker { controller, .. }
@@ -151,9 +156,10 @@ impl Dispatcher<'_> {
                 if status.is_failure && !self.explains_harness_status(process, status) =>
             {
                 let who = if process.is_worker() { "a worker's session" } else { "a session" };
-                let hint = "see its own output, for a coverage gate or the like";
+                let example =
+                    if status.code == 1 { ", for a coverage gate or the like" } else { "" };
                 format!(
-                    "{who} ended with exit code {}, which no test explains: {hint}",
+                    "{who} ended with exit code {}, which no test explains: see its own output{example}",
                     status.code
                 )
             }
