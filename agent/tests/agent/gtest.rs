@@ -280,10 +280,10 @@ int main(int argc, char** argv) { testing::InitGoogleTest(&argc, argv); return R
 #[ignore = "needs GoogleTest; .ci/run installs it"]
 fn a_crash_costs_no_other_test_its_repeats() {
     let project = program(
-        r#"
+        r"
 TEST(A, FailsLater) { static int runs = 0; ASSERT_LT(++runs, 3); }
 TEST(B, Crashes) { raise(SIGSEGV); }
-"#,
+",
     );
     project.write("gpumatrix.yml", "rules: [{tests: B.Crashes, xfail: true, fails: crash}]");
     project.run("-- ./it --gtest_repeat=3").exits(1);
