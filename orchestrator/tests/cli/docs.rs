@@ -76,7 +76,7 @@ fn every_fact_is_in_the_manual() {
     let facts = page("docs/facts.md");
     let missing: Vec<_> = CATALOG
         .iter()
-        .map(|spec| spec.family().unwrap_or(spec.name).trim_end_matches('.'))
+        .map(|spec| spec.family().unwrap_or(spec.name).trim_end_matches(['.', '(']))
         .filter(|name| {
             !["`", ".", "("].iter().any(|end| facts.contains(&format!("| `{name}{end}")))
         })
