@@ -96,6 +96,10 @@ TEST_F(Fatal, Never) {}
     let elsewhere =
         format!("--gtest_stream_result_to={} --gtest_filter=-Fatal.*", sink.local_addr().unwrap());
     project.run(&format!("--facts t4.json --timeout 1s --retries 1 -- ./it {elsewhere}")).exits(1);
+    // GoogleTest 1.10 gives the reason for a skip only to the stream.
+    let plain = project.program("./it", "--gtest_filter=*.Skips").output().unwrap();
+    let prints_reason = String::from_utf8_lossy(&plain.stdout).contains("needs sm_90");
+    let expected = if prints_reason { expected } else { expected.replace(" needs sm_90", "") };
     assert_eq!(
         project.results().lines().collect::<Vec<_>>(),
         expected.lines().filter(|line| !line.starts_with("Fatal")).collect::<Vec<_>>()

@@ -99,6 +99,8 @@ fn mpi(project: &mut Project) -> &mut Project {
         .expect("GPUMATRIX_TEST_MPI_PYTHON names a Python with mpi4py");
     project.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
     project.env("OMPI_MCA_rmaps_base_oversubscribe", "1").env("OMPI_MCA_btl", "self,vader");
+    // Open MPI passes over loopback once there is a second address, as there is under `.ci/isolated`.
+    project.env("OMPI_MCA_oob_tcp_if_include", "lo");
     project.write(
         "gpumatrix.yml",
         format!("suites: {{default: {{command: [mpiexec, -n, '3', '{python}', -m, pytest]}}}}"),
