@@ -376,10 +376,10 @@ fn cause_of_death(
     attempt: Option<&RunningTest>,
     exit_info: &ExitInfo,
 ) -> Option<Failure> {
-    let phase = match (attempt, &process.stage) {
-        (Some(attempt), _) => attempt.phase,
-        (None, ProcessStage::Starting | ProcessStage::Collecting(_)) => Phase::Collect,
-        (None, _) => Phase::Teardown,
+    let phase = match attempt {
+        Some(attempt) => attempt.phase,
+        None if process.is_before_its_tests() => Phase::Collect,
+        None => Phase::Teardown,
     };
     let failure = match (process.kill_reason, exit_info.own_timeout) {
         (Some(KillReason::Abandoned), _) => return None,

@@ -9,7 +9,7 @@ use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::{Digest, Record};
 
 use super::output::Command;
-use super::process::{Process, ProcessStage, Role, Wait};
+use super::process::{ProcessStage, Role, Wait};
 use super::session::{Halt, Session, SessionId};
 use super::table::{ProcessResult, TestId, TestTable};
 use super::{Dispatcher, shard};
@@ -39,9 +39,7 @@ impl Dispatcher<'_> {
         let (session_id, role) = (process.session, process.role);
         let session = &mut self.sessions[session_id];
         let is_batch = self.settings.kind.lists_first() && role == Role::Runner;
-        if is_batch
-            || !matches!(process.stage, ProcessStage::Starting | ProcessStage::Collecting(_))
-        {
+        if is_batch || !process.is_before_its_tests() {
             // It runs a test that it never listed.
             let mut unknown = listing.selected;
             unknown.retain(|test| session.tests.find(&test.key).is_none());
@@ -151,12 +149,9 @@ impl Dispatcher<'_> {
                 .ranks
                 .as_ref()
                 .is_none_or(|ranks| ranks.has_all(session.runners.len(), self.now));
-            let is_collecting = |runner: &Process| {
-                matches!(runner.stage, ProcessStage::Starting | ProcessStage::Collecting(_))
-            };
             if !self.is_stopping()
                 && (!are_all_here
-                    || self.runners(session_id).any(|(_, runner)| is_collecting(runner)))
+                    || self.runners(session_id).any(|(_, runner)| runner.is_before_its_tests()))
             {
                 return;
             }
@@ -165,7 +160,6 @@ impl Dispatcher<'_> {
 
         let (process, session) = (&self.processes[&id], &self.sessions[session_id]);
         let tests = &session.tests;
-        let pulls = session.pool.as_ref().is_some_and(|pool| pool.how.pulls);
         let run = self.tests_to_run(session, is_worker);
         let is_replayed = |&test: &TestId| {
             !is_worker
@@ -182,7 +176,7 @@ impl Dispatcher<'_> {
             run: run.map(|run| tests.keys(&run)),
             replay: replay.collect(),
             rules: rules_for(tests, tests.ids()),
-            asks_to_run: session.ranks.is_some() || is_worker && !pulls,
+            asks_to_run: session.ranks.is_some() || is_worker && !session.do_workers_pull(),
         };
         self.sessions[session_id].lacks_results |= lacks_results;
         self.answer(id, Instruction::Assign(assignment));
@@ -198,7 +192,7 @@ impl Dispatcher<'_> {
             let pending = round.iter().copied().filter(|&test| tests.is_pending(test));
             return (!keeps_its_own).then(|| pending.collect());
         }
-        if session.pool.as_ref().is_some_and(|pool| pool.how.pulls) {
+        if session.do_workers_pull() {
             // It asks for each test, so this only tells the console how many there are.
             return (!is_whole)
                 .then(|| tests.ids().filter(|&test| !tests[test].state.is_settled).collect());

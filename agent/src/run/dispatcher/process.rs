@@ -158,6 +158,10 @@ impl Process {
         matches!(self.stage, ProcessStage::Leaving)
     }
 
+    pub(super) fn is_before_its_tests(&self) -> bool {
+        matches!(self.stage, ProcessStage::Starting | ProcessStage::Collecting(_))
+    }
+
     /// Whether it is only a matter of time until it is gone.
     pub(super) fn is_dying(&self) -> bool {
         self.is_disconnected || self.kill_reason.is_some()

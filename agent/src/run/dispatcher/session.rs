@@ -100,6 +100,11 @@ impl Session<'_> {
         self.start_count > 1
     }
 
+    /// Whether it has workers that ask us for each test, and not their controller.
+    pub(super) fn do_workers_pull(&self) -> bool {
+        self.pool.as_ref().is_some_and(|pool| pool.how.pulls)
+    }
+
     /// Grows with everything that brings the session nearer to its end.
     pub(super) fn progress(&self) -> usize {
         self.tests.progress + self.avoided.len()
