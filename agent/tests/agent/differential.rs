@@ -249,3 +249,21 @@ fn coverage_run_and_a_bare_cov_measure_the_whole_run_and_not_the_plugin() {
         assert_eq!(total, ["TOTAL", "6", "1", "83%"], "{way}\n{report}");
     }
 }
+
+#[test]
+fn a_retry_has_the_state_that_its_tie_left() {
+    let project = Project::with_tests(
+        r#"
+state = []
+@pytest.mark.dependency()
+def test_leaves(): state.append(1)
+@pytest.mark.dependency(depends=["test_leaves"])
+def test_suffers(): assert not state, "left"
+"#,
+    );
+    for jobs in [1, 2] {
+        project.run(&format!("--retries 2 -j {jobs} -- pytest --junitxml out.xml")).exits(1);
+        assert_eq!(project.counts(), "1 passed, 1 failed");
+        assert_eq!(project.read("out.xml").matches("<testcase ").count(), 2);
+    }
+}

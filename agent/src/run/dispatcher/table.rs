@@ -52,6 +52,8 @@ pub(super) struct TestState {
     pub(super) is_blamed: bool,
     /// Whether it has passed, and runs once more for the sake of an exit code.
     pub(super) is_rechecked: bool,
+    /// Whether it has passed, and runs once more before the retry of a later test in its tie.
+    precedes_a_retry: bool,
     pub(super) retries: u32,
     /// What the harness's outputs are to say, since its process could not tell them.
     pub(super) fault: Option<Fault>,
@@ -264,7 +266,8 @@ impl<'a> TestTable<'a> {
         let seen = seen.sanitized(&out.redactor);
         let fault = is_cut_short.then(|| self.fault(test, &seen, elapsed, out));
         let was_pending = self.is_pending(test);
-        let is_first_or_retry = was_pending && !self[test].state.is_rechecked;
+        let is_repeat = self[test].state.is_rechecked || self[test].state.precedes_a_retry;
+        let is_first_or_retry = was_pending && !is_repeat;
         let next = if is_first_or_retry {
             self.stage_after(test, &seen, retries)
         } else {
@@ -340,13 +343,28 @@ impl<'a> TestTable<'a> {
         if deserves_retry || waits_for_a_retry { TestStage::Retry } else { TestStage::Done }
     }
 
-    /// Makes the tests that wait for a retry pending.
+    /// Makes the tests that wait for a retry pending, and those that passed before them in their ties.
+    ///
+    /// A failure may come from the state that those left, and would look flaky without them.
     pub(super) fn requeue_retries(&mut self) {
         self.retrying_files.clear();
+        let mut ties = BTreeMap::new();
         for test in self.in_stage(TestStage::Retry) {
             self[test].state.stage = TestStage::Pending;
             if self.failing.remove(&test) {
                 self[test].state.retries += 1;
+            }
+            if let Some(tie) = &self[test].tie {
+                ties.insert(tie[0], tie.clone());
+            }
+        }
+        for tie in ties.into_values() {
+            let last = tie.iter().rposition(|&test| self.is_pending(test) && self.has_result(test));
+            for &test in &tie[..last.unwrap_or(0)] {
+                if !self.is_pending(test) && self.has_passed(test) {
+                    self[test].state.stage = TestStage::Pending;
+                    self[test].state.precedes_a_retry = true;
+                }
             }
         }
     }

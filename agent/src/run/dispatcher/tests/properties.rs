@@ -85,19 +85,21 @@ fn run(scenario: &Scenario, trouble: Option<(usize, Trouble)>) -> Log {
 }
 
 impl Log {
-    /// As `merge` would judge it. Every attempt but the first must be a retry, or the test would have two verdicts.
-    fn verdict(&self, test: usize) -> Verdict {
+    /// As `merge` would judge it. Only a tied test may run again without that being a retry.
+    fn verdict(&self, test: usize, spec: &Spec) -> Verdict {
         let attempts = self.records.iter().filter_map(|record| match record {
             Record::Result(attempt) if attempt.test as usize == test => Some(attempt),
             _ => None,
         });
         let attempts: Vec<_> = attempts.collect();
-        assert!(
-            attempts.iter().enumerate().all(|(number, attempt)| attempt.retry == (number > 0)),
-            "{attempts:?}"
-        );
-        let seen: Vec<&Observation> = attempts.iter().map(|attempt| &attempt.seen).collect();
-        judge(&seen, &Expectation::default()).verdict
+        let runs: Vec<_> = attempts.chunk_by(|_, next| next.retry).collect();
+        assert!(attempts.first().is_none_or(|first| !first.retry), "{attempts:?}");
+        assert!(runs.len() <= 1 || spec.is_tied, "{attempts:?}");
+        let verdicts = runs.iter().map(|run| {
+            let seen: Vec<&Observation> = run.iter().map(|attempt| &attempt.seen).collect();
+            judge(&seen, &Expectation::default()).verdict
+        });
+        verdicts.max().unwrap_or(Verdict::NotRun)
     }
 
     fn problems(&self) -> Vec<&str> {
@@ -114,14 +116,20 @@ impl Log {
 }
 
 /// The verdict that a test deserves, and how often it may start.
-fn deserved(spec: &Spec, retries: u32) -> (Verdict, RangeInclusive<usize>) {
+fn deserved(scenario: &Scenario, test: usize) -> (Verdict, RangeInclusive<usize>) {
+    let (spec, retries) = (&scenario.specs[test], scenario.retries);
     let each_round = 1 + retries as usize;
+    let may_be_retried = |later: &&Spec| {
+        spec.is_tied && later.is_tied && !matches!(later.behaviour, Behaviour::Passes)
+    };
+    let later_retries =
+        retries as usize * scenario.specs[test + 1..].iter().filter(may_be_retried).count();
     match spec.behaviour {
-        Behaviour::Passes => (Verdict::Passed, 1..=1),
+        Behaviour::Passes => (Verdict::Passed, 1..=1 + later_retries),
         // It may depend on a test that is retried.
         Behaviour::Skips if spec.is_tied => (Verdict::Skipped, 1..=each_round),
         Behaviour::Skips => (Verdict::Skipped, 1..=1),
-        Behaviour::FailsOnce if retries > 0 => (Verdict::Flaky, 2..=2),
+        Behaviour::FailsOnce if retries > 0 => (Verdict::Flaky, 2..=2 + later_retries),
         Behaviour::Fails | Behaviour::FailsOnce | Behaviour::FailsOnLastRank => {
             (Verdict::Failed, each_round..=each_round)
         }
@@ -139,8 +147,8 @@ proptest! {
         let log = run(&scenario, None);
         prop_assert_eq!(log.problems(), Vec::<&str>::new());
         for (test, spec) in scenario.specs.iter().enumerate() {
-            let (verdict, starts) = deserved(spec, scenario.retries);
-            prop_assert_eq!(log.verdict(test), verdict, "test {}", test);
+            let (verdict, starts) = deserved(&scenario, test);
+            prop_assert_eq!(log.verdict(test, spec), verdict, "test {}", test);
             prop_assert!(starts.contains(&log.start_count(test)), "test {} started {} times", test, log.start_count(test));
         }
         // A GoogleTest process cannot be paused, so there only an exclusive test with no tie runs alone.
@@ -171,7 +179,7 @@ proptest! {
         let log = run(&scenario, Some((when, trouble)));
         let has_problems = !log.problems().is_empty();
         for (test, spec) in scenario.specs.iter().enumerate() {
-            let (verdict, (deserved, starts)) = (log.verdict(test), deserved(spec, scenario.retries));
+            let (verdict, (deserved, starts)) = (log.verdict(test, spec), deserved(&scenario, test));
             prop_assert!(verdict == deserved || verdict >= Verdict::NotRun, "test {} is {:?}", test, verdict);
             // A test starts again if its process was ended for another's sake.
             prop_assert!(log.start_count(test) <= starts.end() + 1, "test {}", test);
