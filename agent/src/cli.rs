@@ -6,15 +6,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use gpumatrix_host::files::write_json;
+use gpumatrix_host::{block_on, console, load};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::facts::FactSheet;
 use gpumatrix_matrix::facts::catalog::{self, CATALOG};
-use gpumatrix_matrix::files::write_json;
 use gpumatrix_matrix::verdict::Status;
 use miette::{GraphicalReportHandler, GraphicalTheme, IntoDiagnostic, miette};
 
 use crate::run::RunArgs;
-use crate::{console, probe, run};
+use crate::{probe, run};
 
 pub const EXIT_CODES: &str = "Exit codes (the first that applies):
   2  Wrong usage or configuration; nothing was run
@@ -41,15 +42,6 @@ pub fn main<Cli: Parser>(execute: impl FnOnce(Cli) -> miette::Result<Status>) ->
     }
 }
 
-/// Runs `future` on this thread, which is all that supervising other processes needs.
-pub fn block_on<T>(future: impl Future<Output = miette::Result<T>>) -> miette::Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
-    let result = runtime.block_on(future);
-    runtime.shutdown_background();
-    result
-}
-
 #[derive(Args)]
 pub struct ConfigArgs {
     /// The config [default: the nearest gpumatrix.yml]
@@ -59,7 +51,7 @@ pub struct ConfigArgs {
 
 impl ConfigArgs {
     pub fn load(&self) -> miette::Result<Config> {
-        Ok(Config::find(self.config.as_deref(), &std::env::current_dir().into_diagnostic()?)?)
+        Ok(load::config(self.config.as_deref(), &std::env::current_dir().into_diagnostic()?)?)
     }
 }
 

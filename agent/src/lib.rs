@@ -2,9 +2,7 @@
 //! command on it through a `harness`. Imports go one way: `run` → `harness` → `probe` → `process`.
 
 pub mod cli;
-pub mod console;
 mod harness;
-pub mod origin;
 pub mod probe;
 pub mod process;
 pub mod run;

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use gpumatrix_host::{environment, files};
 use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::verdict::Status;
 use miette::{IntoDiagnostic, miette};
@@ -156,11 +157,11 @@ fn send(frame: &Frame) -> io::Result<()> {
 
 pub(crate) async fn serve() -> miette::Result<Status> {
     let mut signals = Signals::listen().into_diagnostic()?;
-    send(&Frame::Ready { protocol: PROTOCOL, slurm_job: crate::origin::variable("SLURM_JOB_ID") })
+    send(&Frame::Ready { protocol: PROTOCOL, slurm_job: environment::variable("SLURM_JOB_ID") })
         .into_diagnostic()?;
     let folder = tempfile::Builder::new().prefix("gpumatrix-").tempdir().into_diagnostic()?;
     let (root, reports) =
-        (crate::origin::real(folder.path()).join("source"), folder.path().join("reports"));
+        (files::real(folder.path()).join("source"), folder.path().join("reports"));
     let (alive, mut heard) = tokio::sync::watch::channel(());
     let (order_sender, order) = tokio::sync::oneshot::channel();
     let destination = root.clone();

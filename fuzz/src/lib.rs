@@ -5,11 +5,11 @@ mod outputs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use gpumatrix_matrix::changes::Changes;
 use gpumatrix_matrix::condition::{Condition, Vocabulary};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{MergeOptions, merge};
+use gpumatrix_matrix::diagnostic::FileError;
+use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::merge::{Input, Inputs, MergeOptions, merge};
 use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_matrix::{junit, lint, ptx};
@@ -42,10 +42,6 @@ static SAMPLE: LazyLock<Matrix> =
     LazyLock::new(|| merged(&[("a.jsonl", REPORT), ("b.xml", JUNIT)]));
 
 fn merged(files: &[(&str, &[u8])]) -> Matrix {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, contents) in files {
-        std::fs::write(folder.path().join(name), contents).unwrap();
-    }
     let options = MergeOptions {
         plan: None,
         rules: None,
@@ -53,7 +49,11 @@ fn merged(files: &[(&str, &[u8])]) -> Matrix {
         redactor: &Redactor::default(),
         is_one_job: false,
     };
-    merge(&[folder.path().to_owned()], &options).expect("at most one file names a commit")
+    let found = files.iter().filter_map(|(name, _)| Input::new("".as_ref(), name.as_ref()));
+    let open =
+        |path: &Path| Ok(files.iter().find(|(name, _)| path == *name).expect("it was found").1);
+    merge(Inputs { files: found.collect(), problems: Vec::new() }, open, &options)
+        .expect("at most one file names a commit")
 }
 
 fn condition(input: &[u8]) -> bool {
@@ -83,7 +83,10 @@ fn ptx(input: &[u8]) -> bool {
 }
 
 fn config(input: &[u8]) -> bool {
-    let parsed = Config::parse(&String::from_utf8_lossy(input), Path::new("absent/gpumatrix.yml"));
+    let parsed =
+        Config::parse(&String::from_utf8_lossy(input), Path::new("gpumatrix.yml"), |path| {
+            Err(FileError::new(path, "absent"))
+        });
     let Ok(config) = parsed.map_err(|error| outputs::refusal(&error)) else { return false };
     lint::check(&config);
     assert_eq!(config.plan(None).unwrap().map_or(0, |plan| plan.rows.len()), config.rows.len());

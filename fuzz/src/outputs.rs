@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use gpumatrix_matrix::audit::sites::Sources;
 use gpumatrix_matrix::audit::{self, AuditOptions, Evidence};
-use gpumatrix_matrix::changes::Changes;
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::annotations::annotations;
 use gpumatrix_templates::findings::Audit;
@@ -15,7 +14,7 @@ use gpumatrix_templates::{explanation, json, text};
 
 use crate::SAMPLE;
 
-static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| Templates::new(None).unwrap());
+static TEMPLATES: LazyLock<Templates> = LazyLock::new(Templates::built_in);
 
 pub(crate) fn refusal(error: &dyn miette::Diagnostic) {
     miette::GraphicalReportHandler::new().render_report(&mut String::new(), error).unwrap();

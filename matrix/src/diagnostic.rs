@@ -1,10 +1,10 @@
-//! Errors that point at a place in a file or argument.
+//! Errors in what a command is given: a file that cannot be used, or a place in a file or argument.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use miette::{Diagnostic, NamedSource, SourceSpan};
 
-use crate::files::FileError;
 use crate::text::bounded;
 
 const LONGEST_QUOTED_LINE: usize = 1000;
@@ -86,4 +86,28 @@ impl Diagnostic for Box<Located> {
     fn labels(&self) -> Option<Box<dyn Iterator<Item = miette::LabeledSpan> + '_>> {
         self.as_ref().labels()
     }
+}
+
+/// The most that a config, matrix, plan, facts or template file may hold.
+pub const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+/// A file that could not be used, and why.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("{}: {cause}", path.display())]
+pub struct FileError {
+    pub path: PathBuf,
+    pub cause: String,
+}
+
+impl FileError {
+    pub fn new(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+/// The refusal of a stored format that a later release wrote.
+pub fn newer_format(what: &str, version: impl std::fmt::Display) -> String {
+    format!(
+        "this {what} has format version {version}, which is newer than this gpumatrix reads; upgrade gpumatrix"
+    )
 }

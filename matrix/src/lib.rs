@@ -6,13 +6,14 @@
 
 pub mod audit;
 pub mod cause;
-pub mod changes;
+pub mod compare;
 pub mod condition;
 pub mod config;
 pub mod diagnostic;
+mod enforce;
 pub mod exit_status;
 pub mod facts;
-pub mod files;
+pub mod headline;
 pub mod junit;
 pub mod lint;
 pub mod matrix;

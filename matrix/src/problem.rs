@@ -52,6 +52,10 @@ impl Problem {
         Self { kind, message: message.into(), suite: None }
     }
 
+    pub fn unreadable(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
+        Self::new(ProblemKind::Unreadable, format!("{}: {cause}", path.display()))
+    }
+
     pub(crate) fn no_voting_row() -> Self {
         Self::new(ProblemKind::NoVotingRow, "no row votes, so nothing shows that the tests pass")
     }

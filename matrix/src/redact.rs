@@ -60,15 +60,6 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// A redactor that knows the secrets of this process's environment.
-    pub fn from_environment() -> Self {
-        let mut redactor = Self::default();
-        redactor.learn(std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        }));
-        redactor
-    }
-
     pub fn learn(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
         let known = self.secrets.len();
         for (_, value) in variables.into_iter().filter(|(name, _)| names_a_secret(name)) {

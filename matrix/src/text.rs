@@ -110,6 +110,16 @@ pub fn suggestion<'a>(typo: &str, candidates: impl IntoIterator<Item = &'a str>)
     }
 }
 
+/// A relative path as every platform reads it.
+pub fn slashed(path: &std::path::Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
+/// The same JSON, spelled so that the Actions runner finds no `##[command]` in it.
+pub fn inert_json(json: &str) -> String {
+    json.replace("##[", r"#\u0023[")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

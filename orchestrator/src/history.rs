@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt};
-use gpumatrix_agent::console::say;
-use gpumatrix_matrix::changes::Changes;
+use gpumatrix_host::console::say;
+use gpumatrix_host::{load, reports};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::matrix::{Changes, Matrix};
 use miette::{bail, miette};
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -260,9 +260,9 @@ pub(crate) async fn read(
         .extension()
         .is_some_and(|extension| extension == gpumatrix_matrix::report::EXTENSION)
     {
-        visit(gpumatrix_agent::run::own_matrix(place.as_ref())?);
+        visit(reports::own_matrix(place.as_ref())?);
     } else {
-        visit(Matrix::open(place.as_ref())?);
+        visit(load::matrix(place.as_ref())?);
     }
     Ok(())
 }

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use gpumatrix_agent::cli::{self, AgentCommand, ConfigArgs};
-use gpumatrix_agent::console::print;
-use gpumatrix_matrix::files::write_json;
+use gpumatrix_host::console::print;
+use gpumatrix_host::files::write_json;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::schema;
 

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::text;
 use gpumatrix_matrix::text::visible;
 use gpumatrix_matrix::verdict::Verdict;
 use serde_json::{Value, json};
@@ -14,8 +15,7 @@ use crate::view::{Limits, caveats, title};
 impl Templates {
     pub fn page(&self, matrix: &Matrix, audit: &Audit) -> Result<String, TemplateError> {
         // No text can close the script element that holds the data.
-        let data = gpumatrix_matrix::files::inert_json(&data(matrix, audit).to_string())
-            .replace('<', "\\u003c");
+        let data = text::inert_json(&data(matrix, audit).to_string()).replace('<', "\\u003c");
         let view = json!({"title": title(matrix), "data": data, "style": include_str!("../html/page.css"), "script": include_str!("../html/page.js")});
         self.render("page", &view)
     }
@@ -26,7 +26,7 @@ fn data(matrix: &Matrix, audit: &Audit) -> Value {
     let suites = matrix.suites.iter().map(|suite| {
         let columns = suite.columns.iter().map(|column| {
             let mut bytes = Vec::with_capacity(column.cells.len() * 4);
-            column.cells.iter().for_each(|cell| bytes.extend(&cell.number().to_le_bytes()[..if is_narrow { 2 } else { 4 }]));
+            column.cells.iter().for_each(|cell| bytes.extend(&gpumatrix_matrix::matrix::ResultId::encode(cell.result()).to_le_bytes()[..if is_narrow { 2 } else { 4 }]));
             json!({"row": column.row, "cells": base64::engine::general_purpose::STANDARD.encode(bytes)})
         });
         json!({"name": suite.name, "tests": suite.tests, "columns": columns.collect::<Vec<_>>()})

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use gpumatrix_matrix::cause;
-use gpumatrix_matrix::changes::Changes;
 use gpumatrix_matrix::facts::Facts;
-use gpumatrix_matrix::files::inert_json;
-use gpumatrix_matrix::matrix::{Matrix, Role, TestResult};
+use gpumatrix_matrix::matrix::{Changes, Matrix, Role, TestResult};
 use gpumatrix_matrix::observation::{Outcome, Phase};
 use gpumatrix_matrix::problem::Problem;
 use gpumatrix_matrix::report::{Origin, Source};
+use gpumatrix_matrix::text::inert_json;
 use gpumatrix_matrix::verdict::{Counts, Status, Verdict};
 use schemars::JsonSchema;
 use serde::Serialize;

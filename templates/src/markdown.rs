@@ -3,9 +3,6 @@
 //! `{{value}}` is always safe: anything but a number becomes a code span, in which GitHub sees no
 //! mention, link or HTML. Only our own prose is written with `{{{three braces}}}`.
 
-use std::path::Path;
-
-use gpumatrix_matrix::files::{FileError, read_text};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::text::{for_log, one_line, suggestion, with_commas};
 use handlebars::{Context, Handlebars, Helper, HelperResult, Output, RenderContext};
@@ -30,8 +27,6 @@ const BUILT_IN: &[(&str, &str)] = templates![
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum TemplateError {
-    #[error(transparent)]
-    File(#[from] FileError),
     #[error("a template cannot be rendered: {0}")]
     Render(#[from] handlebars::RenderError),
     #[error("the template `{0}` is longer than {1} bytes even with every list empty")]
@@ -41,8 +36,7 @@ pub enum TemplateError {
 pub struct Templates(Handlebars<'static>);
 
 impl Templates {
-    /// The built-in templates, each replaced by `NAME.hbs` in `overrides` if that is there.
-    pub fn new(overrides: Option<&Path>) -> Result<Self, FileError> {
+    pub fn built_in() -> Self {
         let mut registry = Handlebars::new();
         registry.register_escape_fn(code);
         for (name, format) in [
@@ -71,27 +65,18 @@ impl Templates {
                 .register_template_string(name, source.replace("\r\n", "\n"))
                 .expect("built-in templates are valid");
         }
-        if let Some(folder) = overrides {
-            for entry in folder.read_dir().map_err(|error| FileError::new(folder, error))? {
-                let path = entry.map_err(|error| FileError::new(folder, error))?.path();
-                let Some(name) =
-                    path.file_name().and_then(|name| name.to_str()?.strip_suffix(".hbs"))
-                else {
-                    continue;
-                };
-                if !registry.has_template(name) {
-                    let help = suggestion(name, BUILT_IN.iter().map(|&(name, _)| name));
-                    return Err(FileError::new(
-                        &path,
-                        format!("there is no template `{name}`: {help}"),
-                    ));
-                }
-                registry
-                    .register_template_string(name, read_text(&path)?.replace("\r\n", "\n"))
-                    .map_err(|error| FileError::new(&path, error))?;
-            }
+        Self(registry)
+    }
+
+    /// Replaces the built-in template `name`.
+    pub fn replace(&mut self, name: &str, source: &str) -> Result<(), String> {
+        if !self.0.has_template(name) {
+            let help = suggestion(name, BUILT_IN.iter().map(|&(name, _)| name));
+            return Err(format!("there is no template `{name}`: {help}"));
         }
-        Ok(Self(registry))
+        self.0
+            .register_template_string(name, source.replace("\r\n", "\n"))
+            .map_err(|error| error.to_string())
     }
 
     /// The PR comment, in at most `budget` bytes.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use gpumatrix_host::files;
 use gpumatrix_matrix::config::Suite;
 use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::junit;
@@ -43,7 +44,7 @@ fn stops_at_a_failure(command: &[String]) -> bool {
 
 /// The suite's globs, made absolute.
 pub(super) fn patterns(suite: &Suite) -> miette::Result<Vec<String>> {
-    let folder = glob::Pattern::escape(&crate::origin::real(&suite.cwd).to_string_lossy());
+    let folder = glob::Pattern::escape(&files::real(&suite.cwd).to_string_lossy());
     let patterns = suite.junit.iter().map(|pattern| {
         glob::Pattern::new(pattern).map_err(|error| miette!("--junit {pattern}: {}", error.msg))?;
         Ok(Path::new(&folder).join(pattern).to_string_lossy().into_owned())
@@ -98,7 +99,7 @@ impl Junit {
                 arguments: suite.command.clone(),
                 ..SessionInfo::default()
             };
-            shows_failures |= junit::import(path, info, report);
+            shows_failures |= junit::import(path, std::fs::File::open(path), info, report);
         }
         for (pattern, given) in self.patterns.iter().zip(&suite.junit) {
             let matching = stamps(std::slice::from_ref(pattern));

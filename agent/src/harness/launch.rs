@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use gpumatrix_host::{environment, files};
 use gpumatrix_matrix::config::Suite;
 use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::facts::Facts;
@@ -14,7 +15,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::event::{Event, Instruction, LaunchId, ProcessEvent, ProcessId, Slot};
 use crate::process::{Tree, WITHHELD, program};
-use crate::{console, origin};
 
 /// What a harness needs to know of the run.
 pub(crate) struct Context {
@@ -41,7 +41,7 @@ impl Context {
         for name in WITHHELD {
             command.env_remove(name);
         }
-        if console::is_github_actions() {
+        if environment::is_github_actions() {
             // On one stream, nothing can overtake the line that pauses workflow commands.
             command.stderr(io::stdout());
         }
@@ -56,7 +56,7 @@ impl Context {
 
     /// `folder` from the repository's root.
     pub(super) fn relative_folder(&self, folder: &Path) -> String {
-        let folder = origin::real(folder);
+        let folder = files::real(folder);
         match folder.strip_prefix(&self.root).unwrap_or(&folder).to_string_lossy() {
             relative if relative.is_empty() => ".".into(),
             relative => relative.replace('\\', "/"),

@@ -20,15 +20,14 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use event::{Event, Instruction, LaunchId, ProcessId, Purpose, Summary};
+use gpumatrix_host::files;
 use gpumatrix_matrix::config::{HarnessKind, Suite};
 use gpumatrix_matrix::report::ReportWriter;
+use launch::{Control, Line, Outbox};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use event::{Event, Instruction, LaunchId, ProcessId, Purpose, Summary};
 pub(crate) use launch::Context;
-use launch::{Control, Line, Outbox};
-
-use crate::origin;
 
 /// What a command is taken for, before it runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,7 +137,7 @@ impl Harness {
         };
         if let Err(error) = started {
             let Suite { command, cwd, .. } = &self.context.suite;
-            let folder = origin::real(cwd);
+            let folder = files::real(cwd);
             outbox.cannot_start(format!(
                 "`{}` cannot be started in {}: {error}",
                 command[0],

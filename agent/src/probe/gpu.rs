@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use cudarc::driver::sys::CUresult;
+use gpumatrix_host::files::read_opening;
 use gpumatrix_matrix::facts::{Device, Facts, Value, catalog};
-use gpumatrix_matrix::files::read_opening;
 use gpumatrix_matrix::ptx::Isa;
 
 use super::cuda::{CudaError, Driver, fetch};

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use gpumatrix_host::load;
 use gpumatrix_matrix::config::{Config, HarnessKind, parse_duration, parse_name};
-use gpumatrix_matrix::facts::{FactSheet, Facts};
+use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::report::Shard;
 
@@ -33,8 +34,8 @@ pub struct JobArgs {
 impl JobArgs {
     /// The facts that stand in for a probe: those of `--facts`, or else the row's.
     pub fn declared(&self, row: &PlannedRow) -> miette::Result<Option<Facts>> {
-        let given = self.facts.as_deref().map(FactSheet::read).transpose()?;
-        let mut declared = given.map(|sheet| sheet.facts).or_else(|| row.declared.clone());
+        let given = self.facts.as_deref().map(load::facts).transpose()?;
+        let mut declared = given.or_else(|| row.declared.clone());
         if let Some(facts) = &mut declared {
             facts.explain_undeclared();
         }

@@ -2,11 +2,11 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
+use gpumatrix_host::console::say;
 use gpumatrix_matrix::report::ReportWriter;
 use tokio::time::{Instant, sleep_until};
 
 use super::dispatcher::{Command, Dispatcher, Input, Refusal};
-use crate::console::say;
 use crate::harness::Harness;
 use crate::harness::event::Event;
 use crate::probe::check_health;

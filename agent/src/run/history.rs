@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use gpumatrix_matrix::files::write_whole;
+use gpumatrix_host::environment::variable;
+use gpumatrix_host::files::write_whole;
 use gpumatrix_matrix::matrix::{Entry, Matrix};
 use gpumatrix_matrix::report::Digest;
 use gpumatrix_matrix::test_id;
 use serde::{Deserialize, Serialize};
-
-use crate::origin::variable;
 
 /// Milliseconds and whether it failed, by the dotted form of each id, so that JUnit can be a baseline too.
 #[derive(Default, Serialize, Deserialize)]

@@ -14,29 +14,28 @@ pub mod summary;
 
 use std::collections::HashSet;
 
+use gpumatrix_host::console::say;
+use gpumatrix_host::load;
 use gpumatrix_matrix::config::{Config, Suite};
-use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::text::{counted, suggestion};
 use gpumatrix_matrix::verdict::{Status, Verdict};
 use miette::{IntoDiagnostic, bail};
 
 pub use args::{JobArgs, RunArgs};
-use dispatcher::Refusal;
-pub use suite::own_matrix;
-use suite::{RowRun, SuiteResult, SuiteRun};
 
-use crate::console::say;
 use crate::harness::Kind;
 use crate::process::Signals;
+use dispatcher::Refusal;
+use suite::{RowRun, SuiteResult, SuiteRun};
 
 pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status> {
-    let row = config.row(&arguments.job.row)?;
+    let row = load::row(config, &arguments.job.row)?;
     if let Some(slip) = config.slip_in_row(&row.id) {
         say(slip);
     }
     let declared = arguments.job.declared(&row)?;
-    let baseline = arguments.baseline.as_deref().map(Matrix::open).transpose()?;
+    let baseline = arguments.baseline.as_deref().map(load::matrix).transpose()?;
     let mut suites = Vec::new();
     for (name, suite) in chosen_suites(arguments, config, &row)? {
         let kind = kind_of(&suite, arguments)?;

@@ -1,19 +1,19 @@
 //! One run of one suite's command, from opening its report to the summary.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::slice;
+use std::path::PathBuf;
 
+use gpumatrix_host::console::{CommandsPaused, say};
+use gpumatrix_host::files::write_whole;
+use gpumatrix_host::reports::own_matrix;
+use gpumatrix_host::{environment, origin, reports};
 use gpumatrix_matrix::config::{Config, Suite};
 use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Device, Facts, Value};
-use gpumatrix_matrix::files::write_whole;
 use gpumatrix_matrix::junit;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{MergeOptions, merge};
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
-use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::{Digest, Header, Record, ReportWriter, Source};
 use gpumatrix_matrix::rule::RuleSet;
 use gpumatrix_matrix::verdict::{Counts, Status};
@@ -22,10 +22,8 @@ use super::dispatcher::{DEFAULT_TIMEOUT, Dispatcher, Settings};
 use super::driver::Driver;
 use super::history::{History, Timings};
 use super::{RunArgs, summary};
-use crate::console::{CommandsPaused, say};
 use crate::harness::event::Summary;
 use crate::harness::{Context, Harness, Kind};
-use crate::origin;
 use crate::probe::{self, Machine};
 use crate::process::Signals;
 
@@ -120,7 +118,7 @@ impl<'a> RowRun<'a> {
     /// What `CUDA_VISIBLE_DEVICES` says for each GPU, if each worker is to see only one.
     fn gpus_for_workers(&self) -> Vec<String> {
         let count = if self.arguments.gpu_per_worker { self.gpu_count() } else { 0 };
-        let visible = origin::variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+        let visible = environment::variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
         let mut listed = visible.split(',').map(str::trim).filter(|gpu| !gpu.is_empty());
         (0..count)
             .map(|index| listed.next().map_or_else(|| index.to_string(), str::to_owned))
@@ -137,7 +135,7 @@ impl<'a> RowRun<'a> {
         let header = self.header(&run);
         let mut harness = Harness::new(run.kind, self.context(&run, &header, root))?;
         let mut report =
-            ReportWriter::create(&self.arguments.job.output, header, Redactor::from_environment())?;
+            reports::create(&self.arguments.job.output, header, environment::redactor())?;
         let mut finished = Summary::default();
         if let Some(obstacle) = &self.obstacle {
             report.write(Record::Problem(obstacle.clone()));
@@ -261,16 +259,4 @@ fn make_up_for_outputs(matrix: &Matrix, junit_file: Option<PathBuf>) -> Status {
             Status::Incomplete
         }
     }
-}
-
-/// A report's matrix by itself, judged by the rules that it ran under.
-pub fn own_matrix(report: &Path) -> miette::Result<Matrix> {
-    let options = MergeOptions {
-        is_one_job: true,
-        plan: None,
-        rules: None,
-        default_suite: "",
-        redactor: &Redactor::default(),
-    };
-    Ok(merge(slice::from_ref(&report.to_owned()), &options)?)
 }

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
+use gpumatrix_host::console::say;
 use gpumatrix_matrix::matrix::{Entry, Matrix};
 use gpumatrix_matrix::text::with_commas;
 use gpumatrix_matrix::verdict::{Counts, Verdict};
-
-use crate::console::say;
 
 const MOST_LISTED: usize = 20;
 

@@ -102,11 +102,9 @@ impl Evidence {
             for column in suite.columns {
                 let (is_whole, visit) = &mut visits[column.row];
                 visit.results.resize(self.tests.len(), 0);
-                column
-                    .cells
-                    .iter()
-                    .zip(&*numbers)
-                    .for_each(|(cell, &number)| visit.results[number] = cell.result);
+                column.cells.iter().zip(&*numbers).for_each(|(cell, &number)| {
+                    visit.results[number] = crate::matrix::ResultId::encode(cell.result);
+                });
                 visit.whole_suites.extend(is_whole.then(|| suite.name.clone()));
                 challenges.extend(column.challenges.into_iter().filter_map(|challenge| {
                     Some((*numbers.get(challenge.test)?, visit.row, challenge))

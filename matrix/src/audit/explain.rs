@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::evidence::{Evidence, Sample};
-use crate::changes::{Drift, drift};
+use crate::compare::drift;
+use crate::matrix::Drift;
 use crate::pattern::PatternSet;
 use crate::report::Origin;
 use crate::rule::RuleSet;

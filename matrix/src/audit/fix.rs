@@ -18,9 +18,14 @@ pub struct Edit {
 }
 
 /// The text of the config at `path` after `edit`, or `None` where it is laid out in a way that this cannot edit.
-pub fn apply(text: &str, path: &Path, edit: &Edit) -> Option<String> {
+pub fn apply(
+    text: &str,
+    path: &Path,
+    edit: &Edit,
+    read_text: crate::config::ReadText,
+) -> Option<String> {
     let rules = |text: &str| {
-        let rules = Config::parse(text, path).ok()?.rules.into_iter();
+        let rules = Config::parse(text, path, read_text).ok()?.rules.into_iter();
         Some(
             rules
                 .map(|rule| (rule.source.clone(), Rule { source: String::new(), ..rule }))

@@ -9,7 +9,6 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 use crate::diagnostic::line_of;
-use crate::files::{MAX_TEXT_BYTES, read_opening};
 
 #[derive(Debug, PartialEq)]
 pub struct Call {
@@ -64,8 +63,8 @@ impl Sources {
             .collect();
         self.0.par_extend(files.into_par_iter().filter_map(|path| {
             let base = crate::test_id::installed_in(&path).unwrap_or(root);
-            let name = crate::files::slashed(path.strip_prefix(base).unwrap_or(&path));
-            let calls = calls_in(&name, &read_opening(&path, MAX_TEXT_BYTES).ok()?);
+            let name = crate::text::slashed(path.strip_prefix(base).unwrap_or(&path));
+            let calls = calls_in(&name, &encoding_rs::UTF_8.decode(&std::fs::read(&path).ok()?).0);
             Some((name, calls))
         }));
     }

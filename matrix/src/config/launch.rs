@@ -1,4 +1,4 @@
-//! How a sweep reaches a row's machine, and the `sweep` section.
+//! The keys of a row that are for sweeps, and the `sweep` section.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,32 +9,8 @@ use serde_json::{Value, json};
 
 use super::values::{Command, parse_duration};
 use crate::diagnostic::Mistake;
+use crate::plan::{Launch, Route};
 use crate::yaml::{Choice, Chosen, Node, Shape, Typed, mapping};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Launch {
-    /// `None` for a row that only CI runs.
-    pub route: Option<Route>,
-    /// Shell lines, run in the source's root before the suites.
-    pub setup: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub deadline: Option<Duration>,
-    /// An agent that is already on the machine.
-    pub agent: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Route {
-    Local,
-    Ssh {
-        host: String,
-        options: Vec<String>,
-    },
-    /// The arguments of `srun`.
-    Slurm(Vec<String>),
-    /// A wrapper that passes on its standard input, and runs the arguments that follow.
-    Command(Vec<String>),
-}
 
 #[derive(Debug)]
 pub struct SweepSettings {

@@ -1,5 +1,6 @@
 //! `gpumatrix.yml`: rows, suites, rules and custom facts. Every part is optional, as is the file.
 
+mod declared;
 mod launch;
 mod listing;
 mod row;
@@ -12,20 +13,23 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-pub use launch::{Launch, Route, SweepSettings};
+pub use declared::declared_facts;
+pub use launch::SweepSettings;
 pub use listing::ListedSkips;
 pub use suites::{HarnessKind, Suite};
-use values::{Command, Name, RawCondition};
 pub use values::{check_name, parse_duration, parse_name};
 
 use crate::condition::{Condition, Vocabulary};
-use crate::diagnostic::{InputError, Mistake};
+use crate::diagnostic::{FileError, InputError, Mistake};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Placed, Typed, mapping};
+use values::{Command, Name, RawCondition};
 
-const FILE_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 const DEFAULT_SUITE: &str = "default";
+
+/// Gives the text of a file that a config names: a matrix file, or a row's facts.
+pub type ReadText = fn(&Path) -> Result<String, FileError>;
 
 mapping! {
     struct Sections {
@@ -78,29 +82,16 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads `explicit`, or else the nearest `gpumatrix.yml` at or above `folder`.
-    pub fn find(explicit: Option<&Path>, folder: &Path) -> Result<Self, InputError> {
-        let nearest = || {
-            let candidates =
-                folder.ancestors().flat_map(|above| FILE_NAMES.map(|name| above.join(name)));
-            let path = candidates.into_iter().find(|path| path.exists())?;
-            Some(path.strip_prefix(folder).unwrap_or(&path).to_owned())
-        };
-        match explicit.map(Path::to_owned).or_else(nearest) {
-            Some(path) => Self::from_document(&Document::read(&path)?, &path),
-            None => Ok(Self::default()),
-        }
-    }
-
     /// Reads `text` as if it were the file at `path`.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
-        Self::from_document(
-            &Document { name: path.display().to_string(), text: text.to_owned() },
-            path,
-        )
+    pub fn parse(text: &str, path: &Path, read_text: ReadText) -> Result<Self, InputError> {
+        Self::from_document(&Document::new(path, text), path, read_text)
     }
 
-    fn from_document(document: &Document, path: &Path) -> Result<Self, InputError> {
+    fn from_document(
+        document: &Document,
+        path: &Path,
+        read_text: ReadText,
+    ) -> Result<Self, InputError> {
         let locate = |mistake| document.locate(mistake);
         let sections: Sections = document.tree()?.read().map_err(locate)?;
         let folder = folder_of(Some(path));
@@ -123,29 +114,28 @@ impl Config {
         };
         // Rows name suites and custom facts, and rules name those and the rows' keys.
         if let Some(listed) = &sections.rows {
-            config.rows = rows::parse(listed, &Reader::new(document, &config))?;
+            config.rows = rows::parse(listed, &Reader::new(document, &config, read_text))?;
         }
         if let Some(listed) = &sections.rules {
-            config.rules = rules::parse(listed, &Reader::new(document, &config)).map_err(locate)?;
+            config.rules =
+                rules::parse(listed, &Reader::new(document, &config, read_text)).map_err(locate)?;
         }
         Ok(config)
     }
 
     /// The rows of a matrix file that a project already has.
-    pub fn rows_of(&self, matrix_file: &Path) -> Result<Vec<PlannedRow>, InputError> {
-        let same_file =
-            |other: &PathBuf| other.canonicalize().ok() == matrix_file.canonicalize().ok();
-        if self.rows.iter().any(|row| row.listed_in.as_ref().is_some_and(same_file)) {
-            // The config says more about these rows, such as which keys form their ids.
-            return Ok(self.rows.clone());
-        }
-        rows::read_matrix_file(matrix_file, self, &row::Settings::default())
+    pub fn rows_of(
+        &self,
+        matrix_file: &Path,
+        read_text: ReadText,
+    ) -> Result<Vec<PlannedRow>, InputError> {
+        rows::read_matrix_file(matrix_file, self, &row::Settings::default(), read_text)
     }
 
     /// The row that `--row` names: an id, or the JSON of an Actions matrix entry.
-    pub fn row(&self, argument: &str) -> Result<PlannedRow, InputError> {
+    pub fn row(&self, argument: &str, read_text: ReadText) -> Result<PlannedRow, InputError> {
         let document = Document { name: "--row".into(), text: argument.trim().to_owned() };
-        rows::named_by(&document, self)
+        rows::named_by(&document, self, read_text)
     }
 
     /// What to say of an `id` that is nearly, but not quite, that of a row.
@@ -214,11 +204,12 @@ struct Reader<'a> {
     document: &'a Document,
     config: &'a Config,
     vocabulary: Vocabulary,
+    read_text: ReadText,
 }
 
 impl<'a> Reader<'a> {
-    fn new(document: &'a Document, config: &'a Config) -> Self {
-        Self { document, config, vocabulary: config.vocabulary() }
+    fn new(document: &'a Document, config: &'a Config, read_text: ReadText) -> Self {
+        Self { document, config, vocabulary: config.vocabulary(), read_text }
     }
 
     fn condition(&self, raw: Option<&RawCondition>) -> Result<Option<Condition>, Mistake> {

@@ -1,11 +1,10 @@
 //! One row: the keys that are ours, and the row's own.
 
-use super::Reader;
 use super::launch::LaunchKeys;
 use super::values::{Name, RawCondition};
+use super::{Reader, declared_facts};
 use crate::condition::Condition;
 use crate::diagnostic::{InputError, Mistake};
-use crate::facts::FactSheet;
 use crate::plan::{Keys, PlannedRow, Requirement, conventions};
 use crate::text::closest;
 use crate::version::is_version;
@@ -64,7 +63,8 @@ impl Reader<'_> {
             .map_err(|mistake| self.document.locate(mistake))?;
         if let Some(file) = facts_file {
             let path = self.config.folder().join(file);
-            (row.declared, row.declared_in) = (Some(FactSheet::read(&path)?.facts), Some(path));
+            row.declared = Some(declared_facts(&(self.read_text)(&path)?, &path)?);
+            row.declared_in = Some(path);
         }
         if !settings.trusts_keys {
             row.expect.extend(conventions::requirements(&row.keys));

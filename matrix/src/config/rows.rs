@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 
 use super::row::{self, Settings, flatten};
 use super::values::RawCondition;
-use super::{Config, Reader, check_name};
+use super::{Config, ReadText, Reader, check_name};
 use crate::condition::Vocabulary;
-use crate::diagnostic::{InputError, Mistake};
-use crate::files::MAX_TEXT_BYTES;
+use crate::diagnostic::{InputError, MAX_TEXT_BYTES, Mistake};
 use crate::plan::{Keys, PlannedRow, conventions};
 use crate::yaml::{Document, Node, Placed, Shape, Typed, mapping};
 
@@ -78,7 +77,12 @@ impl Typed for RowList {
 pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
     let locate = |mistake| reader.document.locate(mistake);
     let from_file = |file: &str, settings| {
-        read_matrix_file(&reader.config.folder().join(file), reader.config, settings)
+        read_matrix_file(
+            &reader.config.folder().join(file),
+            reader.config,
+            settings,
+            reader.read_text,
+        )
     };
     let mut rows = Rows::new(reader);
     match section {
@@ -135,13 +139,14 @@ pub(super) fn read_matrix_file(
     path: &Path,
     config: &Config,
     settings: &Settings,
+    read_text: ReadText,
 ) -> Result<Vec<PlannedRow>, InputError> {
-    let document = Document::read(path)?;
+    let document = Document::new(path, &read_text(path)?);
     let tree = document.tree()?;
     if tree.get("rows").is_some() {
-        return Ok(Config::from_document(&document, path)?.rows);
+        return Ok(Config::from_document(&document, path, read_text)?.rows);
     }
-    let reader = Reader::new(&document, config);
+    let reader = Reader::new(&document, config, read_text);
     let mut rows = Rows::new(&reader);
     rows.add_groups(&tree, settings, &[])?;
     if rows.by_id.is_empty() && !matches!(tree.shape, Shape::List(_)) {
@@ -156,7 +161,11 @@ pub(super) fn read_matrix_file(
 }
 
 /// The row that an id or a JSON object names: the config's, if it has it, or else a new one.
-pub(super) fn named_by(argument: &Document, config: &Config) -> Result<PlannedRow, InputError> {
+pub(super) fn named_by(
+    argument: &Document,
+    config: &Config,
+    read_text: ReadText,
+) -> Result<PlannedRow, InputError> {
     let locate = |mistake| argument.locate(mistake);
     let known = |id: &str| config.rows.iter().find(|row| row.id == id).cloned();
     if !argument.text.starts_with('{') {
@@ -164,7 +173,7 @@ pub(super) fn named_by(argument: &Document, config: &Config) -> Result<PlannedRo
         check_name(id).map_err(|cause| locate(Mistake::new(0..id.len(), cause)))?;
         return Ok(known(id).unwrap_or_else(|| PlannedRow::new(id.clone(), Keys::new())));
     }
-    let reader = Reader::new(argument, config);
+    let reader = Reader::new(argument, config, read_text);
     let given =
         reader.row(argument.tree()?.entries().map_err(locate)?, &Settings::default(), &[])?;
     // An entry of the project's own matrix does not know the platform under which it was listed.

@@ -1,20 +1,25 @@
 //! Turns a JUnit file into a session of a report.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use super::{Found, read};
 use crate::names::Names;
 use crate::observation::Outcome;
-use crate::problem::{Problem, ProblemKind};
+use crate::problem::Problem;
 use crate::report::{Attempt, Record, ReportWriter, SessionInfo};
 
 /// A record for each test would double the lines of the report.
 const ATTEMPTS_AT_ONCE: usize = 100;
 
-/// Adds the file at `path` to `report` as a session, and says whether any test failed for good.
-pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool {
+/// Adds the `file` that is at `path` to `report` as a session, and says whether any test failed for good.
+pub fn import(
+    path: &Path,
+    file: io::Result<impl Read>,
+    info: SessionInfo,
+    report: &mut ReportWriter,
+) -> bool {
     let session = report.next_session();
     report.write(Record::Session(Box::new(info)));
     let mut batch = Batch { session, ids: Vec::new(), attempts: Vec::new() };
@@ -33,13 +38,12 @@ pub fn import(path: &Path, info: SessionInfo, report: &mut ReportWriter) -> bool
             }
         }
     };
-    let imported = File::open(path)
+    let imported = file
         .map_err(|error| error.to_string())
         .and_then(|file| read(file, &mut Names::default(), each).map_err(|flaw| flaw.to_string()));
     batch.write(report);
     if let Err(cause) = imported {
-        let message = format!("{}: {cause}", path.display());
-        report.write(Record::Problem(Problem::new(ProblemKind::Unreadable, message)));
+        report.write(Record::Problem(Problem::unreadable(path, cause)));
     }
     report.write(Record::SessionEnd { session, exit: None });
     !failing.is_empty()

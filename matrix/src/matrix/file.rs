@@ -3,12 +3,10 @@
 //! The frame holds a line of JSON with everything but the cells, and then for each column its
 //! results and its durations, as lists of variable-length integers.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
 
-use super::{Cell, MAX_CELLS, Matrix};
-use crate::files::{FileError, newer_format, write_whole};
+use super::{Cell, MAX_CELLS, Matrix, ResultId};
+use crate::diagnostic::newer_format;
 
 /// How every matrix file starts.
 pub const MAGIC: &str = "gpumatrix matrix ";
@@ -20,21 +18,12 @@ const TOO_LARGE: &str = "it is larger than 256 MiB, or than 1 GiB unpacked";
 const COMPRESSION_LEVEL: i32 = 2;
 
 impl Matrix {
-    pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        write_whole(path, |out| self.encode(out))
-    }
-
-    pub fn open(path: &Path) -> Result<Self, FileError> {
-        let decoded = File::open(path).map_err(|error| error.to_string()).and_then(Self::decode);
-        decoded.map_err(|cause| FileError::new(path, cause))
-    }
-
     pub fn encode(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut body = serde_json::to_vec(self)?;
         body.push(b'\n');
         for column in self.suites.iter().flat_map(|suite| &suite.columns) {
             let lists: (Vec<u32>, Vec<u32>) =
-                column.cells.iter().map(|cell| (cell.result, cell.ms)).unzip();
+                column.cells.iter().map(|cell| (ResultId::encode(cell.result), cell.ms)).unzip();
             body = postcard::to_extend(&lists, body).map_err(io::Error::other)?;
         }
         let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
@@ -80,12 +69,15 @@ impl Matrix {
                 column.cells = results
                     .into_iter()
                     .zip(durations)
-                    .map(|(result, ms)| Cell { result, ms })
+                    .map(|(result, ms)| Cell { result: ResultId::decode(result), ms })
                     .collect();
                 let fits = column.row < matrix.rows.len()
                     && column.cells.len() == suite.tests.len()
                     && column.challenges.iter().all(|challenge| challenge.test < suite.tests.len())
-                    && column.cells.iter().all(|cell| cell.result as usize <= matrix.results.len());
+                    && column
+                        .cells
+                        .iter()
+                        .all(|cell| ResultId::encode(cell.result) as usize <= matrix.results.len());
                 if !fits {
                     return Err("its cells do not fit its rows and tests".into());
                 }

@@ -1,15 +1,17 @@
 //! The merged result: test × row, with each row's facts.
 
+mod changes;
 mod file;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use changes::{ChangeKind, Changes, Drift, FormerXfail, LostSession, TestChange};
 pub use file::MAGIC;
 
-use crate::changes::Changes;
 use crate::facts::{Device, Facts};
 use crate::observation::{Failure, Observation, Outcome};
 use crate::problem::Problem;
@@ -109,8 +111,7 @@ pub struct Invocation {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cell {
-    /// An index into [`Matrix::results`], plus one. Zero where the row does not have the test.
-    pub(crate) result: u32,
+    pub(crate) result: Option<ResultId>,
     pub ms: u32,
 }
 
@@ -125,9 +126,32 @@ pub struct TestResult {
 }
 
 impl Cell {
-    /// Zero, or one more than its result's index in [`Matrix::results`].
-    pub fn number(self) -> u32 {
+    /// `None` where the row does not have the test.
+    pub fn result(self) -> Option<ResultId> {
         self.result
+    }
+}
+
+/// A place in [`Matrix::results`]. It counts from 1, so that an `Option` of it takes no more room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ResultId(NonZeroU32);
+
+impl ResultId {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+
+    /// As files have it: from 1, with 0 for no result.
+    pub fn encode(id: Option<Self>) -> u32 {
+        id.map_or(0, |id| id.0.get())
+    }
+
+    fn decode(number: u32) -> Option<Self> {
+        NonZeroU32::new(number).map(Self)
     }
 }
 
@@ -144,7 +168,7 @@ pub struct Entry<'a> {
 
 impl Matrix {
     pub fn result(&self, cell: Cell) -> Option<&TestResult> {
-        self.results.get((cell.result as usize).checked_sub(1)?)
+        self.results.get(cell.result?.index())
     }
 
     /// The results of the suite's test number `test`, on the rows that have it.
@@ -181,15 +205,13 @@ impl Matrix {
 
     /// The tests that have a `wanted` result on some row, found without visiting each result's text.
     pub fn tests_with(&self, wanted: impl Fn(&TestResult) -> bool) -> Vec<(&Suite, usize)> {
-        let is_wanted: Vec<_> =
-            std::iter::once(false).chain(self.results.iter().map(wanted)).collect();
+        let is_wanted: Vec<_> = self.results.iter().map(wanted).collect();
         let each_suite = self.suites.iter().flat_map(|suite| {
             let mut found = vec![false; suite.tests.len()];
             for column in &suite.columns {
-                found
-                    .iter_mut()
-                    .zip(&column.cells)
-                    .for_each(|(found, cell)| *found |= is_wanted[cell.result as usize]);
+                for (found, cell) in found.iter_mut().zip(&column.cells) {
+                    *found |= cell.result.is_some_and(|result| is_wanted[result.index()]);
+                }
             }
             found
                 .into_iter()
@@ -288,7 +310,7 @@ impl TestResult {
             (_, Some(failure), _)
                 if self.verdict() == Verdict::Flaky || self.verdict().is_failure() =>
             {
-                crate::cause::headline(failure)
+                crate::headline::headline(failure)
             }
             (_, _, Some(attempt)) => attempt.reason.clone(),
             (_, _, None) => "collected, but never finished".into(),

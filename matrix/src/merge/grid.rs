@@ -10,13 +10,17 @@ use rayon::prelude::*;
 use super::job::{Attempt, Job, Kinship, Session};
 use super::roster::Member;
 use super::spellings::Tests;
-use crate::matrix::{Cell, Challenge, Column, Invocation, Suite, TestResult};
+use crate::matrix::{Cell, Challenge, Column, Invocation, ResultId, Suite, TestResult};
 use crate::observation::{Observation, Outcome};
 use crate::report::Source;
 use crate::rule::{Expectation, RuleSet};
 use crate::verdict::judge;
 
 type Results = IndexSet<TestResult, foldhash::fast::RandomState>;
+
+fn intern(results: &mut Results, result: TestResult) -> ResultId {
+    ResultId::at(results.insert_full(result).0)
+}
 
 /// Takes the attempts out of the `roster`, row by row, so that they and the cells are never all in memory together.
 pub(super) fn judge_all(
@@ -42,14 +46,15 @@ pub(super) fn judge_all(
     for (row, (columns, own_results)) in judged.into_iter().enumerate() {
         // Joining repeats leaves results behind that no cell has.
         let mut own_results: Vec<_> = own_results.into_iter().map(Some).collect();
-        let mut numbers = vec![0; own_results.len() + 1];
+        let mut numbers = vec![None; own_results.len()];
         for (suite, mut packed) in columns {
             packed.column.row = row;
             for cell in &mut packed.column.cells {
-                if let Some(result) = own_results[cell.result as usize - 1].take() {
-                    numbers[cell.result as usize] = results.insert_full(result).0 as u32 + 1;
+                let Some(own) = cell.result.map(ResultId::index) else { continue };
+                if let Some(result) = own_results[own].take() {
+                    numbers[own] = Some(intern(&mut results, result));
                 }
-                cell.result = numbers[cell.result as usize];
+                cell.result = numbers[own];
             }
             suites.entry(suite).or_default().push(packed);
         }
@@ -85,8 +90,8 @@ struct Packed {
 impl Packed {
     fn new(mut column: Column) -> Self {
         let mut tests = FixedBitSet::with_capacity(column.cells.len());
-        tests.extend((0..column.cells.len()).filter(|&test| column.cells[test].result != 0));
-        column.cells.retain(|cell| cell.result != 0);
+        tests.extend((0..column.cells.len()).filter(|&test| column.cells[test].result.is_some()));
+        column.cells.retain(|cell| cell.result.is_some());
         column.cells.shrink_to_fit();
         Self { column, tests }
     }
@@ -168,9 +173,9 @@ impl Bench<'_> {
                     let first = &mut column.cells[test];
                     match first.result {
                         _ if is_same_run && is_reported[test] => {}
-                        0 => *first = cell,
-                        _ => {
-                            let result = |cell: Cell| &results[cell.result as usize - 1];
+                        None => *first = cell,
+                        Some(_) => {
+                            let result = |cell: Cell| &results[cell.result.unwrap().index()];
                             let sum = repeats.entry((&job.header.suite, test));
                             add_repeat(sum.or_insert_with(|| result(*first).clone()), result(cell));
                             first.ms = first.ms.max(cell.ms);
@@ -189,7 +194,7 @@ impl Bench<'_> {
         }
         for ((suite, test), sum) in repeats {
             if let Some(column) = columns.get_mut(suite) {
-                column.cells[test].result = results.insert_full(sum).0 as u32 + 1;
+                column.cells[test].result = Some(intern(&mut results, sum));
             }
         }
         for job in &member.challenges {
@@ -250,8 +255,7 @@ impl Bench<'_> {
                 .chunk_by(|_, next| next.retry)
                 .chain(attempts.is_empty().then_some(attempts));
             for chain in chains {
-                let mut judged =
-                    || results.insert_full(result_of(chain, job, &expectation)).0 as u32 + 1;
+                let mut judged = || Some(intern(results, result_of(chain, job, &expectation)));
                 let result = match chain {
                     [only] if expectation.is_empty() => {
                         *plain_results.entry(only.observation).or_insert_with(judged)

@@ -1,14 +1,15 @@
 //! One input file, read into numbers: tests refer to shared names, attempts to shared observations.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::MergeOptions;
-use super::inputs::{Input, unreadable};
+use super::inputs::Input;
 use crate::facts::Facts;
 use crate::junit::{self, Found, Unusable};
 use crate::names::Names;
@@ -80,14 +81,18 @@ impl Job {
 type Reading = Result<Option<Job>, Problem>;
 
 /// What each of `inputs` holds, in their order, and the names that they refer to.
-pub(super) fn read_all(inputs: Vec<Input>, options: &MergeOptions) -> (Vec<Reading>, Names) {
+pub(super) fn read_all<R: Read>(
+    inputs: Vec<Input>,
+    open: impl Fn(&Path) -> io::Result<R> + Sync,
+    options: &MergeOptions,
+) -> (Vec<Reading>, Names) {
     let readers = inputs.len().min(rayon::current_num_threads()).min(MAX_READERS);
     let queue = Mutex::new(inputs.into_iter().enumerate());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
     let shares = (0..readers).into_par_iter().map(|_| {
         let mut names = Names::default();
         let readings = std::iter::from_fn(next)
-            .map(|(place, input)| (place, read(input, options, &mut names)));
+            .map(|(place, input)| (place, read(open(&input.path), input, options, &mut names)));
         (readings.collect::<Vec<_>>(), names)
     });
 
@@ -103,8 +108,13 @@ pub(super) fn read_all(inputs: Vec<Input>, options: &MergeOptions) -> (Vec<Readi
     (all.into_values().collect(), names)
 }
 
-fn read(input: Input, options: &MergeOptions, names: &mut Names) -> Reading {
-    let file = File::open(&input.path).map_err(|error| unreadable(&input.path, error))?;
+fn read(
+    file: io::Result<impl Read>,
+    input: Input,
+    options: &MergeOptions,
+    names: &mut Names,
+) -> Reading {
+    let file = file.map_err(|error| Problem::unreadable(&input.path, error))?;
     let mut builder = Builder::new(options.redactor);
     let flaw = if input.is_report {
         report::read(file, |record| builder.add(record, names)).err()
@@ -134,10 +144,11 @@ fn read(input: Input, options: &MergeOptions, names: &mut Names) -> Reading {
         builder.closing = Some(Closing::default());
         flaw.map(|flaw| flaw.to_string())
     };
-    let flaw = flaw.map(|flaw| unreadable(&input.path, flaw));
+    let flaw = flaw.map(|flaw| Problem::unreadable(&input.path, flaw));
     let Builder { header, mut sessions, observations, mut problems, closing, .. } = builder;
     let Some(header) = header else {
-        return Err(flaw.unwrap_or_else(|| unreadable(&input.path, "it is not a gpumatrix report")));
+        return Err(flaw
+            .unwrap_or_else(|| Problem::unreadable(&input.path, "it is not a gpumatrix report")));
     };
     if flaw.is_none() && (closing.is_none() || sessions.iter().any(|session| !session.is_closed)) {
         let message = format!(

@@ -1,6 +1,6 @@
 //! Reports and JUnit files in, one matrix out.
 //!
-//! 1. [`inputs`] finds the files, and [`job`] reads each into numbered tests and observations.
+//! 1. [`job`] reads each of the [`inputs`] into numbered tests and observations.
 //! 2. [`roster`] drops replaced attempts, and decides which row each job stands for.
 //! 3. [`spellings`] joins the spellings of each test, and [`grid`] judges every attempt.
 //! 4. [`completeness`] says what is missing.
@@ -14,7 +14,10 @@ mod job;
 mod roster;
 mod spellings;
 
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use inputs::{Input, Inputs};
 
 use crate::matrix::{MAX_CELLS, Matrix};
 use crate::plan::Plan;
@@ -47,11 +50,15 @@ pub enum MergeError {
     TooLarge { rows: usize, tests: usize },
 }
 
-/// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
-pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeError> {
-    let (inputs, mut problems) = inputs::find(paths);
+/// Merges the `inputs`, each of which `open` gives a reader for. One that cannot be read becomes a problem of the matrix.
+pub fn merge<R: Read>(
+    inputs: Inputs,
+    open: impl Fn(&Path) -> io::Result<R> + Sync,
+    options: &MergeOptions,
+) -> Result<Matrix, MergeError> {
+    let Inputs { files, mut problems } = inputs;
     let ((read, names), given_rules) = rayon::join(
-        || job::read_all(inputs, options),
+        || job::read_all(files, &open, options),
         || options.rules.map(|rules| RuleSet::new(rules.to_vec())),
     );
     let mut jobs = Vec::new();

@@ -1,18 +1,19 @@
 //! The rows and suites that a commit must have reports for.
 
 pub(crate) mod conventions;
-mod enforce;
+mod launch;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use launch::{Launch, Route};
+
 use crate::condition::Condition;
-use crate::config::Launch;
+use crate::diagnostic::newer_format;
 use crate::facts::{Facts, Value};
-use crate::files::{FileError, read_text};
 use crate::problem::{Problem, ProblemKind};
 use crate::text::suggestion;
 
@@ -103,18 +104,15 @@ impl Plan {
         })
     }
 
-    pub fn read(path: &Path) -> Result<Self, FileError> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
-        let text = read_text(path)?;
-        let invalid = |error| {
-            FileError::new(path, format!("not a plan that `gpumatrix plan -o` wrote: {error}"))
-        };
-        match serde_json::from_str::<Versioned>(&text).map_err(invalid)?.version {
-            VERSION => serde_json::from_str(&text).map_err(invalid),
-            version => Err(FileError::new(path, crate::files::newer_format("plan", version))),
+        let invalid = |error| format!("not a plan that `gpumatrix plan -o` wrote: {error}");
+        match serde_json::from_str::<Versioned>(text).map_err(invalid)?.version {
+            VERSION => serde_json::from_str(text).map_err(invalid),
+            version => Err(newer_format("plan", version)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use super::{Record, VERSION};
-use crate::files::newer_format;
+use crate::diagnostic::newer_format;
 
 /// The longest line that is read. The writer stays far below it.
 const MAX_LINE_BYTES: u64 = 64 << 20;

@@ -1,19 +1,18 @@
 //! Writes a report. Every record passes through here, and is redacted here.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Attempt, EXTENSION, Header, Record};
+use super::{Attempt, Header, Record};
+use crate::diagnostic::FileError;
 use crate::facts::{Facts, Value};
-use crate::files::FileError;
 use crate::redact::Redactor;
 
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 pub struct ReportWriter {
     path: PathBuf,
-    file: BufWriter<File>,
+    file: BufWriter<Box<dyn Write + Send>>,
     pub redactor: Redactor,
     /// The first write that failed. Nothing is written after it, so the report stays a true prefix.
     error: Option<io::Error>,
@@ -21,30 +20,18 @@ pub struct ReportWriter {
 }
 
 impl ReportWriter {
-    /// Starts a report in `folder`, beside any that are there.
-    pub fn create(folder: &Path, header: Header, redactor: Redactor) -> Result<Self, FileError> {
-        let shard = header
-            .shard
-            .map(|shard| format!(".{}of{}", shard.index, shard.count))
-            .unwrap_or_default();
-        // The random part keeps the reports of several jobs apart when their artifacts share a folder.
-        let prefix = format!("{}.{}{shard}.", header.row, header.suite);
-        let (file, path) = fs::create_dir_all(folder)
-            .and_then(|()| {
-                let suffix = format!(".{EXTENSION}");
-                tempfile::Builder::new()
-                    .prefix(&prefix)
-                    .suffix(&suffix)
-                    .make_in(folder, |path| File::create_new(path))
-            })
-            .and_then(|file| file.keep().map_err(|error| error.error))
-            .map_err(|error| FileError::new(folder, format!("cannot hold a report: {error}")))?;
-        let path = folder.join(path.file_name().unwrap_or_default());
-        let mut writer =
-            Self { path, file: BufWriter::new(file), redactor, error: None, sessions: 0 };
+    /// Starts a report in `file`, which people know by `path`.
+    pub fn new(
+        path: PathBuf,
+        file: impl Write + Send + 'static,
+        header: Header,
+        redactor: Redactor,
+    ) -> Self {
+        let file = BufWriter::new(Box::new(file) as _);
+        let mut writer = Self { path, file, redactor, error: None, sessions: 0 };
         writer.write(Record::Report(Box::new(header)));
         writer.flush();
-        Ok(writer)
+        writer
     }
 
     pub fn path(&self) -> &Path {

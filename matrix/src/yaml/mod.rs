@@ -12,8 +12,7 @@ use serde_saphyr::{Location, Spanned};
 
 pub(crate) use typed::{Choice, Chosen, Mapping, Placed, Typed, mapping};
 
-use crate::diagnostic::{InputError, Mistake};
-use crate::files::{MAX_TEXT_BYTES, read_text};
+use crate::diagnostic::{InputError, MAX_TEXT_BYTES, Mistake};
 
 const MAX_NODES: usize = 250_000;
 const MAX_DEPTH: usize = 32;
@@ -26,8 +25,8 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    pub(crate) fn read(path: &Path) -> Result<Self, InputError> {
-        Ok(Self { name: path.display().to_string(), text: read_text(path)? })
+    pub(crate) fn new(path: &Path, text: &str) -> Self {
+        Self { name: path.display().to_string(), text: text.to_owned() }
     }
 
     pub(crate) fn locate(&self, mistake: Mistake) -> InputError {

@@ -1,11 +1,8 @@
-use std::path::Path;
-
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::facts::FactSheet;
 use miette::Diagnostic;
 
 fn parse(text: &str) -> Config {
-    Config::parse(text, Path::new("gpumatrix.yml")).unwrap()
+    crate::support::parsed(text).unwrap()
 }
 
 fn ids(config: &Config) -> Vec<&str> {
@@ -52,7 +49,7 @@ fn mistakes_name_their_line_and_cause() {
         ("rows: {axes: {a: [1]}, exclude: [{a: 2}]}", "matches no row"),
         ("suites: {a: {command: make && pytest}}", "`&&` needs a shell"),
     ] {
-        let error = Config::parse(text, Path::new("gpumatrix.yml")).unwrap_err();
+        let error = crate::support::parsed(text).unwrap_err();
         let said =
             format!("{error} | {}", error.help().map(|help| help.to_string()).unwrap_or_default());
         assert!(said.contains(expected), "{said}");
@@ -82,35 +79,11 @@ fn axes_multiply_and_an_id_depends_on_its_row_alone() {
         [true, true, false, true]
     );
     assert_eq!(config.rows[1].runs_on, ["gpu-h100"]);
-    assert_eq!(config.row(r#"{"PY_VER": "3.10", "GPU": "h100"}"#).unwrap(), config.rows[1]);
+    assert_eq!(
+        config.row(r#"{"PY_VER": "3.10", "GPU": "h100"}"#, crate::support::no_files).unwrap(),
+        config.rows[1]
+    );
     assert_eq!(ids(&parse("rows: {axes: {GPU: [l4], CUDA_VER: [13.0]}, id: [GPU]}")), ["l4"]);
-}
-
-#[test]
-fn files_read_the_same_however_they_were_saved() {
-    let folder = tempfile::tempdir().unwrap();
-    let read = |bytes: Vec<u8>| {
-        std::fs::write(folder.path().join("facts.json"), bytes).unwrap();
-        FactSheet::read(&folder.path().join("facts.json"))
-            .map(|sheet| sheet.facts)
-            .map_err(|error| error.to_string())
-    };
-    let clean = read(
-        br#"{"facts": {"gpu.driver_model": "wddm", "driver.cuda": "13.10", "gpu.tma": false}}"#
-            .into(),
-    )
-    .unwrap();
-    let untidy = "\u{feff}{\r\n\t\"facts\": {\"gpu.driver_model\": \"WDDM\", \"driver.cuda\": 13.10, \"gpu.tma\": \"False\"}\r\n}\r\n";
-    assert_eq!(read(untidy.into()), Ok(clean.clone()));
-    assert_eq!(read(untidy.encode_utf16().flat_map(u16::to_le_bytes).collect()), Ok(clean));
-    assert!(read(br#"{"new": 1, "version": 2}"#.into()).unwrap_err().contains("upgrade"));
-    assert!(read(br#"{"os": "linux"}"#.into()).unwrap_err().contains("unknown key `os`"));
-    assert!(
-        read(br#"{"facts": {"gpu.cc": "sm_90"}}"#.into()).unwrap_err().contains("is a version")
-    );
-    assert!(
-        read(b"{\"facts\": {\"gpu.name\": \"\xe9\"}}".into()).unwrap_err().contains("not UTF-8")
-    );
 }
 
 #[test]

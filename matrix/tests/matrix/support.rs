@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::diagnostic::{FileError, InputError};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{MergeError, MergeOptions, merge};
+use gpumatrix_matrix::merge::{Input, Inputs, MergeError, MergeOptions, merge};
 use gpumatrix_matrix::redact::Redactor;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
@@ -47,17 +49,19 @@ pub(crate) fn report(row: &str, header: Value, tests: &[&str]) -> String {
     start.into_iter().chain(results).chain(end).map(|record| record.to_string() + "\n").collect()
 }
 
+pub(crate) fn no_files(path: &Path) -> Result<String, FileError> {
+    Err(FileError::new(path, "absent"))
+}
+
+pub(crate) fn parsed(config: &str) -> Result<Config, InputError> {
+    Config::parse(config, Path::new("gpumatrix.yml"), no_files)
+}
+
 pub(crate) fn try_merged(
     config: &str,
     files: &[(&str, impl AsRef<[u8]>)],
 ) -> Result<Matrix, MergeError> {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, contents) in files {
-        let path = folder.path().join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, contents).unwrap();
-    }
-    let config = Config::parse(config, Path::new("gpumatrix.yml")).unwrap();
+    let config = parsed(config).unwrap();
     let plan = config.plan(None).unwrap();
     let options = MergeOptions {
         plan: plan.as_ref(),
@@ -66,7 +70,12 @@ pub(crate) fn try_merged(
         redactor: &Redactor::default(),
         is_one_job: false,
     };
-    merge(&[folder.path().to_owned()], &options)
+    let files: BTreeMap<_, _> = files
+        .iter()
+        .map(|(name, contents)| (Path::new("in").join(name), contents.as_ref()))
+        .collect();
+    let found = files.keys().filter_map(|path| Input::new("in".as_ref(), path));
+    merge(Inputs { files: found.collect(), problems: Vec::new() }, |path| Ok(files[path]), &options)
 }
 
 pub(crate) fn merged(config: &str, files: &[(&str, impl AsRef<[u8]>)]) -> Matrix {

@@ -1,19 +1,19 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::{print, print_text, say};
-use gpumatrix_agent::origin::{now, real, repository_root};
+use gpumatrix_host::block_on;
+use gpumatrix_host::console::{print, print_text, say};
+use gpumatrix_host::environment::now;
+use gpumatrix_host::files::{read_text, real, write_json, write_whole};
+use gpumatrix_host::origin::repository_root;
 use gpumatrix_matrix::audit::sites::Sources;
 use gpumatrix_matrix::audit::{self, AuditOptions, Evidence, Finding};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::{read_text, write_json, write_whole};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::text::counted;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::findings::Audit;
 use gpumatrix_templates::json::AuditSummary;
-use gpumatrix_templates::markdown::Templates;
 use miette::bail;
 
 use crate::github::GitHub;
@@ -187,9 +187,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     match arguments.format {
         Format::Text => print_text(&audit.text()),
         Format::Json => print(|out| write_json(out, &AuditSummary::of(&audit))),
-        Format::Markdown => {
-            print_text(&Templates::new(config.templates.as_deref())?.audit(&audit)?)
-        }
+        Format::Markdown => print_text(&super::templates(config)?.audit(&audit)?),
     }?;
     if arguments.fix {
         fix(&audit.findings, config)?;
@@ -210,7 +208,7 @@ fn fix(findings: &[Finding], config: &Config) -> miette::Result<()> {
             .narrowed
             .as_ref()
             .map_or("removed".to_owned(), |narrowed| format!("narrowed to `{narrowed}`"));
-        match audit::apply(&text, path, edit) {
+        match audit::apply(&text, path, edit, read_text) {
             Some(edited) => {
                 text = edited;
                 say(format_args!("{}: {what}", edit.rule.source));

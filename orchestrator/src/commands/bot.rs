@@ -1,13 +1,12 @@
 //! Answers `/gpumatrix` comments. It runs from the default branch, and never runs a pull request's code.
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::say;
+use gpumatrix_host::console::say;
+use gpumatrix_host::{block_on, environment};
 use gpumatrix_matrix::audit::{Evidence, explain};
 use gpumatrix_matrix::condition::Condition;
 use gpumatrix_matrix::config::{Config, check_name, parse_name};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::verdict::Status;
-use gpumatrix_templates::markdown::Templates;
 use gpumatrix_templates::reply::Reply;
 use miette::miette;
 use serde_json::{Value, json};
@@ -65,12 +64,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             stamp: <_>::default(),
         };
         github
-            .put_comment(
-                number,
-                &marker,
-                &Templates::new(config.templates.as_deref())?.reply(&reply)?,
-                true,
-            )
+            .put_comment(number, &marker, &super::templates(config)?.reply(&reply)?, true)
             .await?;
         Ok(Status::Passed)
     })
@@ -123,7 +117,7 @@ impl Bot<'_> {
             asked: test.to_owned(),
             explanations,
             total,
-            now: gpumatrix_agent::origin::now(),
+            now: environment::now(),
         })
     }
 

@@ -1,9 +1,8 @@
-use gpumatrix_agent::console::print_text;
+use gpumatrix_host::console::print_text;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::lint;
 use gpumatrix_matrix::text::counted;
 use gpumatrix_matrix::verdict::Status;
-use gpumatrix_templates::markdown::Templates;
 use miette::bail;
 
 pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
@@ -11,7 +10,7 @@ pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
         bail!(help = "`gpumatrix init` writes one", "there is no gpumatrix.yml here or above")
     };
     if config.templates.is_some() {
-        Templates::new(config.templates.as_deref())?;
+        super::templates(config)?;
     }
     let lints = lint::check(config);
     for lint in &lints {

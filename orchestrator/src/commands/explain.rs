@@ -1,8 +1,8 @@
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::{print, print_text};
+use gpumatrix_host::console::{print, print_text};
+use gpumatrix_host::files::write_json;
+use gpumatrix_host::{block_on, environment};
 use gpumatrix_matrix::audit::explain;
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::write_json;
 use gpumatrix_matrix::text::counted;
 use gpumatrix_matrix::verdict::Status;
 use miette::bail;
@@ -38,7 +38,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         Format::Text => print_text(&gpumatrix_templates::explanation::text(
             &explanations,
             total,
-            gpumatrix_agent::origin::now(),
+            environment::now(),
         )),
         Format::Json => print(|out| write_json(out, &explanations)),
     }?;

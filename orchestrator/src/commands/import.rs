@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use gpumatrix_agent::origin;
-use gpumatrix_agent::run::{JobArgs, own_matrix, summary};
+use gpumatrix_agent::run::{JobArgs, summary};
+use gpumatrix_host::files::read_start;
+use gpumatrix_host::reports::own_matrix;
+use gpumatrix_host::{environment, load, origin, reports};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::read_start;
 use gpumatrix_matrix::junit;
-use gpumatrix_matrix::redact::Redactor;
-use gpumatrix_matrix::report::{Closing, Header, Record, ReportWriter, SessionInfo, Source};
+use gpumatrix_matrix::report::{Closing, Header, Record, SessionInfo, Source};
 use gpumatrix_matrix::verdict::Status;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Result<Status> {
-    let row = config.row(&job.row)?;
+    let row = load::row(config, &job.row)?;
     let declared = job.declared(&row)?;
     files.iter().try_for_each(|file| read_start(file, 1).map(drop))?;
     let source = if declared.is_some() { Source::Declared } else { Source::Unverified };
@@ -34,10 +34,11 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
         rules: config.rules.clone(),
         ..Header::bare(row.id, job.suite(config).to_owned())
     };
-    let mut report = ReportWriter::create(&job.output, header, Redactor::from_environment())?;
+    let mut report = reports::create(&job.output, header, environment::redactor())?;
     for file in files {
         junit::import(
             file,
+            std::fs::File::open(file),
             SessionInfo { harness: "junit".into(), folder: ".".into(), ..SessionInfo::default() },
             &mut report,
         );

@@ -1,8 +1,8 @@
 use std::path::Path;
 
-use gpumatrix_agent::console::print_text;
-use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::write_whole;
+use gpumatrix_host::console::print_text;
+use gpumatrix_host::files::write_whole;
+use gpumatrix_host::load;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::starter;
 
@@ -14,7 +14,7 @@ pub(crate) fn execute() -> miette::Result<Status> {
     for (path, contents) in starter::files(matrix_file) {
         // The config is written first.
         let has_no_nights = || {
-            Config::find(None, ".".as_ref())
+            load::config(None, ".".as_ref())
                 .is_ok_and(|config| config.plan(Some("nightly")).is_err())
         };
         if path.ends_with("nightly.yml") && has_no_nights() {

@@ -1,15 +1,13 @@
 use std::path::PathBuf;
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin;
-use gpumatrix_matrix::changes::Changes;
+use gpumatrix_host::console::say;
+use gpumatrix_host::reports::merge;
+use gpumatrix_host::{block_on, environment, files, load, origin};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{MergeOptions, merge};
+use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::merge::MergeOptions;
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::problem::ProblemKind;
-use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::verdict::Status;
 use miette::miette;
 
@@ -49,7 +47,7 @@ impl PlanArgs {
 
     pub(crate) fn load(&self, config: &Config) -> miette::Result<Option<Plan>> {
         match &self.plan {
-            Some(path) => Ok(Some(Plan::read(path)?)),
+            Some(path) => Ok(Some(load::plan(path)?)),
             None => config.plan(self.tier.as_deref()).map_err(|cause| miette!("{cause}")),
         }
     }
@@ -80,7 +78,7 @@ impl Keeping {
         history: Option<&str>,
     ) -> miette::Result<(Option<Matrix>, Option<Store>)> {
         Ok((
-            self.baseline.as_deref().map(Matrix::open).transpose()?,
+            self.baseline.as_deref().map(load::matrix).transpose()?,
             history.map(Store::create).transpose()?,
         ))
     }
@@ -119,7 +117,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let mut matrix = merged(&arguments.paths, plan.as_ref(), config)?;
     let kept = block_on(async { Ok(keep(&mut matrix, baseline, store.as_ref()).await) })?;
     if let Some(path) = &arguments.output {
-        matrix.save(path)?;
+        files::save_matrix(&matrix, path)?;
     }
     if !matches!(arguments.format, Format::Text) {
         diagnose(&matrix);
@@ -140,7 +138,7 @@ pub(crate) fn merged(
         is_one_job: false,
         rules: config.path.as_ref().map(|_| &config.rules[..]),
         default_suite: config.default_suite(),
-        redactor: &Redactor::from_environment(),
+        redactor: &environment::redactor(),
     };
     let mut matrix = merge(paths, &options)?;
     if matrix.origin.time == 0 {

@@ -18,11 +18,15 @@ pub(crate) mod wait;
 use std::io::Write;
 use std::path::Path;
 
-use gpumatrix_matrix::files::FileError;
+use gpumatrix_host::environment;
+use gpumatrix_host::files::read_text;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::diagnostic::FileError;
+use gpumatrix_templates::markdown::Templates;
 
 /// Appends to the file that the Actions runner names in `variable`, if it does.
 fn append_to_job_file(variable: &str, text: &str) -> Result<(), FileError> {
-    let Some(path) = gpumatrix_agent::origin::variable(variable) else { return Ok(()) };
+    let Some(path) = environment::variable(variable) else { return Ok(()) };
     let file = std::fs::File::options().append(true).create(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(|error| FileError::new(path.as_ref(), error))
@@ -42,4 +46,19 @@ fn refuse_to_overwrite<'a>(
         return Err(FileError::new(output, "-o would replace this file, which is an input"));
     }
     Ok(())
+}
+
+/// The built-in templates, each replaced by `NAME.hbs` in the config's folder of templates if that is there.
+fn templates(config: &Config) -> Result<Templates, FileError> {
+    let mut templates = Templates::built_in();
+    let Some(folder) = &config.templates else { return Ok(templates) };
+    for entry in folder.read_dir().map_err(|error| FileError::new(folder, error))? {
+        let path = entry.map_err(|error| FileError::new(folder, error))?.path();
+        if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".hbs")) {
+            templates
+                .replace(name, &read_text(&path)?)
+                .map_err(|cause| FileError::new(&path, cause))?;
+        }
+    }
+    Ok(templates)
 }

@@ -1,12 +1,13 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use gpumatrix_agent::console::{print, print_text, say};
+use gpumatrix_host::console::{print, print_text, say};
+use gpumatrix_host::files::{write_json, write_whole};
+use gpumatrix_host::load;
 use gpumatrix_matrix::condition::Condition;
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::{inert_json, write_json, write_whole};
 use gpumatrix_matrix::plan::{Plan, PlannedRow};
-use gpumatrix_matrix::text::counted;
+use gpumatrix_matrix::text::{counted, inert_json};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::text::table;
 use miette::{bail, miette};
@@ -80,7 +81,7 @@ impl Selection {
 
 pub(crate) fn execute(arguments: &Args, mut config: Config) -> miette::Result<Status> {
     match &arguments.matrix_file {
-        Some(file) => config.rows = config.rows_of(file)?,
+        Some(file) => config.rows = load::rows(&config, file)?,
         None if config.rows.is_empty() => bail!(
             help = "list them under `rows` in gpumatrix.yml, or name a matrix file",
             "there are no rows to plan"

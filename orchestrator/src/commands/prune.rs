@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::print_text;
+use gpumatrix_host::console::print_text;
+use gpumatrix_host::{block_on, environment};
 use gpumatrix_matrix::config::parse_duration;
 use gpumatrix_matrix::verdict::Status;
 
@@ -24,7 +24,7 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
     let store = Store::open(&arguments.history)?;
-    let cut_off = gpumatrix_agent::origin::now()
+    let cut_off = environment::now()
         .saturating_sub(arguments.older_than.unwrap_or_default().as_millis() as u64);
     block_on(async {
         let is_old = |stored: &Stored| {

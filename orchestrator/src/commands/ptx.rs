@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::{print_text, say};
 use gpumatrix_agent::probe;
-use gpumatrix_matrix::facts::FactSheet;
-use gpumatrix_matrix::files::{FileError, read_opening};
+use gpumatrix_host::console::{print_text, say};
+use gpumatrix_host::files::read_opening;
+use gpumatrix_host::{block_on, load};
+use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::ptx::Header;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::text::table;
@@ -23,16 +23,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(Args { files, facts }: &Args) -> miette::Result<Status> {
-    let declared = facts.as_deref().map(FactSheet::read).transpose()?;
+    let declared = facts.as_deref().map(load::facts).transpose()?;
     let readable: Vec<_> = files
         .iter()
         .filter_map(|path| header(path).map(|header| (path, header)).map_err(say).ok())
         .collect();
     let answers = match declared {
-        Some(sheet) => readable
+        Some(facts) => readable
             .iter()
             .map(|(_, header)| {
-                header.loads_on(&sheet.facts).map(|loads| if loads { "yes" } else { "no" }.into())
+                header.loads_on(&facts).map(|loads| if loads { "yes" } else { "no" }.into())
             })
             .collect(),
         None => block_on(async {

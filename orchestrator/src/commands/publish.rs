@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::{is_github_actions, print_text, say};
-use gpumatrix_matrix::changes::Changes;
+use gpumatrix_host::console::{print_text, say};
+use gpumatrix_host::environment::is_github_actions;
+use gpumatrix_host::{block_on, environment, load};
 use gpumatrix_matrix::config::{Config, parse_name};
-use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
@@ -51,7 +51,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
-    let templates = Templates::new(config.templates.as_deref())?;
+    let templates = super::templates(config)?;
     let event = Event::from_environment();
     block_on(async {
         let github = if arguments.dry_run && arguments.matrix.is_some() {
@@ -76,7 +76,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             _ if arguments.dry_run => print_text(&publisher.text(COMMENT_BYTES)?)?,
             Some(github) => publisher.publish(&github).await?,
             None if is_github_actions()
-                || gpumatrix_agent::origin::variable("GITHUB_STEP_SUMMARY").is_some() =>
+                || environment::variable("GITHUB_STEP_SUMMARY").is_some() =>
             {
                 super::append_to_job_file("GITHUB_STEP_SUMMARY", &publisher.text(COMMENT_BYTES)?)?;
                 say("GITHUB_TOKEN is not set, so only the step summary has the results");
@@ -99,7 +99,7 @@ async fn trusted_matrix(
     github: Option<&GitHub>,
 ) -> miette::Result<Matrix> {
     let mut matrix = match (&arguments.matrix, github, event.number("/workflow_run/id")) {
-        (Some(path), ..) => Matrix::open(path)?,
+        (Some(path), ..) => load::matrix(path)?,
         (None, Some(github), Some(run)) => {
             let artifacts = github
                 .artifacts(&format!("actions/runs/{run}"), &arguments.artifact, usize::MAX, |_| {
@@ -119,8 +119,8 @@ async fn trusted_matrix(
         ),
     };
     if let (Some(expected), Some(found)) = (event.commit(), &matrix.origin.commit) {
-        let is_of_test_merge = !event.is_second_stage()
-            && gpumatrix_agent::origin::variable("GITHUB_SHA").as_ref() == Some(found);
+        let is_of_test_merge =
+            !event.is_second_stage() && environment::variable("GITHUB_SHA").as_ref() == Some(found);
         if !matrix.origin.is_of(&expected) && !is_of_test_merge {
             bail!(
                 "the matrix is of commit {}, but this run is about {expected}",

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use gpumatrix_agent::console::{print, print_text};
+use gpumatrix_host::console::{print, print_text};
+use gpumatrix_host::files::write_json;
+use gpumatrix_host::{block_on, load};
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::write_json;
 use gpumatrix_matrix::junit;
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::verdict::Status;
-use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
+use gpumatrix_templates::markdown::COMMENT_BYTES;
 use gpumatrix_templates::{json, text};
 
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub(crate) enum Format {
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
     show(
-        &Matrix::open(&arguments.matrix)?,
+        &load::matrix(&arguments.matrix)?,
         arguments.format,
         config,
         arguments.history.as_deref().or(config.history.as_deref()),
@@ -53,14 +54,10 @@ pub(crate) fn show(
 ) -> miette::Result<Status> {
     match format {
         Format::Text => print_text(&text::summary(matrix)),
-        Format::Markdown => print_text(
-            &Templates::new(config.templates.as_deref())?.comment(matrix, COMMENT_BYTES)?,
-        ),
+        Format::Markdown => print_text(&super::templates(config)?.comment(matrix, COMMENT_BYTES)?),
         Format::Html => {
-            let audit = gpumatrix_agent::cli::block_on(super::audit::of_matrix(
-                matrix, history, config, None,
-            ))?;
-            let page = Templates::new(config.templates.as_deref())?.page(matrix, &audit)?;
+            let audit = block_on(super::audit::of_matrix(matrix, history, config, None))?;
+            let page = super::templates(config)?.page(matrix, &audit)?;
             print(|out| out.write_all(page.as_bytes()))
         }
         Format::Json => print(|out| write_json(out, &json::summary(matrix))),

@@ -1,13 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args as _, FromArgMatches};
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin;
 use gpumatrix_agent::run::RunArgs;
+use gpumatrix_host::console::say;
+use gpumatrix_host::{block_on, environment, files, origin};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
-use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::Origin;
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;
@@ -82,7 +80,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             config,
         )?;
         matrix.origin = origin;
-        let redactor = Redactor::from_environment();
+        let redactor = environment::redactor();
         for row in &mut matrix.rows {
             if let Some(cause) = shortfalls.remove(&row.id) {
                 // The cause says all that these would.
@@ -99,7 +97,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         let kept = keep(&mut matrix, baseline, store.as_ref()).await;
         Ok((matrix, kept))
     })?;
-    let saved = matrix.save(&folder.matrix()).map(|()| {
+    let saved = files::save_matrix(&matrix, &folder.matrix()).map(|()| {
         say(format_args!("matrix: {}", folder.matrix().display()));
         Status::Passed
     });

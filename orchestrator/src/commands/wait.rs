@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use gpumatrix_agent::cli::block_on;
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin::variable;
+use gpumatrix_host::block_on;
+use gpumatrix_host::console::say;
+use gpumatrix_host::environment::variable;
 use gpumatrix_matrix::config::{Config, parse_duration};
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Cursor};
 
-use gpumatrix_agent::console::say;
+use gpumatrix_host::console::say;
 use gpumatrix_matrix::matrix::{MAGIC, Matrix};
 use gpumatrix_matrix::report::Origin;
 use http::Method;

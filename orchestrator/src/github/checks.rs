@@ -1,6 +1,7 @@
 //! The check on a commit: a check run where the token may make one, and otherwise a commit status.
 
-use gpumatrix_agent::console::say;
+use gpumatrix_host::console::say;
+use gpumatrix_host::environment;
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::text::one_line;
 use gpumatrix_matrix::verdict::Status;
@@ -32,7 +33,7 @@ impl GitHub {
             Status::Incomplete => ("failure", "error"),
             Status::Failed | Status::Xpassed => ("failure", "failure"),
         };
-        let id = format!("gpumatrix-{}-{}", gpumatrix_agent::origin::now(), std::process::id());
+        let id = format!("gpumatrix-{}-{}", environment::now(), std::process::id());
         let mut run = json!({
             "name": name, "head_sha": commit, "external_id": id, "status": "completed", "conclusion": conclusion,
             "output": {"title": title, "summary": summary, "annotations": annotations(matrix)},

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin::{now, variable};
+use gpumatrix_host::console::say;
+use gpumatrix_host::environment::{now, variable};
 use gpumatrix_matrix::config::parse_duration;
 use gpumatrix_matrix::text::one_line;
 use http::{HeaderMap, Method, StatusCode};

@@ -1,6 +1,7 @@
 //! Which commit and pull request a workflow run is about. None of it comes from an artifact.
 
-use gpumatrix_agent::origin::{copied_pull_request, event_payload, variable};
+use gpumatrix_host::environment::{event_payload, variable};
+use gpumatrix_host::origin::copied_pull_request;
 use serde::Deserialize;
 use serde_json::Value;
 

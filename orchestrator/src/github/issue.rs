@@ -1,5 +1,6 @@
 //! The one issue that tracks a sweep.
 
+use gpumatrix_host::{console, environment};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::report::Digest;
 use gpumatrix_matrix::verdict::{Status, Verdict};
@@ -120,7 +121,7 @@ impl GitHub {
         &self,
         urls: impl IntoIterator<Item = &String>,
     ) -> Vec<String> {
-        let server = gpumatrix_agent::origin::variable("GITHUB_SERVER_URL")
+        let server = environment::variable("GITHUB_SERVER_URL")
             .unwrap_or_else(|| "https://github.com".into());
         let mut closed = Vec::new();
         for url in urls.into_iter().collect::<std::collections::BTreeSet<_>>() {
@@ -133,9 +134,9 @@ impl GitHub {
             {
                 match self.get::<Value>(&format!("/repos/{owner}/{name}/issues/{number}")).await {
                     Ok(issue) => closed.extend((issue["state"] == "closed").then(|| url.clone())),
-                    Err(error) => gpumatrix_agent::console::say(format_args!(
-                        "cannot tell whether {url} is closed: {error}"
-                    )),
+                    Err(error) => {
+                        console::say(format_args!("cannot tell whether {url} is closed: {error}"))
+                    }
                 }
             }
         }

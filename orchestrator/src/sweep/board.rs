@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use gpumatrix_agent::console::say;
 use gpumatrix_agent::serve::Tail;
-use gpumatrix_matrix::redact::Redactor;
+use gpumatrix_host::console::say;
+use gpumatrix_host::environment;
 use gpumatrix_matrix::report::Record;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -86,7 +86,7 @@ impl Board {
         let how = outcome
             .as_ref()
             .err()
-            .map_or("finished".into(), |cause| Redactor::from_environment().text(cause, 1000));
+            .map_or("finished".into(), |cause| environment::redactor().text(cause, 1000));
         self.suspend(|| say(format_args!("{row}: {how} ({} of {})", self.closed.get(), self.rows)));
     }
 }

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use gpumatrix_host::files::{read_end, read_text, write_json, write_whole};
 use gpumatrix_matrix::config::check_name;
-use gpumatrix_matrix::files::{FileError, read_end, read_text, write_json, write_whole};
+use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::report::Origin;
 use gpumatrix_matrix::text::one_line;
 use miette::bail;

@@ -12,20 +12,22 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use board::Board;
 use futures_util::future::join_all;
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin::repository_root;
 use gpumatrix_agent::process::Signals;
 use gpumatrix_agent::serve::Order;
-use gpumatrix_matrix::config::{Config, Route};
-use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_host::console::say;
+use gpumatrix_host::files;
+use gpumatrix_host::origin::repository_root;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::plan::{PlannedRow, Route};
 use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::text;
 use miette::IntoDiagnostic;
+use source::Source;
 use tokio::sync::{Mutex, Semaphore, SetOnce};
 
-use board::Board;
 pub(crate) use folder::{Folder, RowFolder};
-use source::Source;
 
 const BUCKET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 const DEFAULT_DEADLINE: Duration = Duration::from_hours(6);
@@ -146,10 +148,8 @@ impl Sweep<'_> {
     }
 
     fn order(&self, row: &PlannedRow, attempt: u32) -> Order {
-        let config =
-            self.config.path.as_deref().map(gpumatrix_agent::origin::real).unwrap_or_default();
-        let config =
-            gpumatrix_matrix::files::slashed(config.strip_prefix(&self.root).unwrap_or(&config));
+        let config = self.config.path.as_deref().map(files::real).unwrap_or_default();
+        let config = text::slashed(config.strip_prefix(&self.root).unwrap_or(&config));
         let mut env = BTreeMap::from([("GPUMATRIX_ROW".to_owned(), row.id.clone())]);
         env.extend(
             self.origin.commit.clone().map(|commit| ("GPUMATRIX_COMMIT".to_owned(), commit)),

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use gpumatrix_agent::process::Tree;
 use gpumatrix_agent::serve::{Frame, Order, PROTOCOL};
-use gpumatrix_matrix::config::Route;
 use gpumatrix_matrix::exit_status::ExitStatus;
-use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::plan::{PlannedRow, Route};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Split};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::time::{sleep, timeout};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use gpumatrix_matrix::config::{Config, Route};
-use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::plan::{PlannedRow, Route};
 use gpumatrix_matrix::report::Digest;
 use tokio::process::Command;
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use gpumatrix_agent::console::say;
-use gpumatrix_agent::origin::{git, real};
+use gpumatrix_host::console::say;
+use gpumatrix_host::files::real;
+use gpumatrix_host::origin::git;
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::FileError;
+use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::text::some_of;
 use miette::{IntoDiagnostic, bail, miette};
 

@@ -1,7 +1,6 @@
 //! What is different from the baseline.
 
-use gpumatrix_matrix::changes::{ChangeKind, Changes, FormerXfail, TestChange};
-use gpumatrix_matrix::matrix::Entry;
+use gpumatrix_matrix::matrix::{ChangeKind, Changes, Entry, FormerXfail, TestChange};
 use gpumatrix_matrix::text::{counted, with_commas};
 use gpumatrix_matrix::verdict::Verdict;
 use indexmap::IndexMap;
@@ -71,7 +70,7 @@ impl<'a> Viewer<'a> {
             )
         };
         let mut sessions = IndexMap::<_, Vec<&str>>::new();
-        for gpumatrix_matrix::changes::LostSession { row, suite, session } in &changes.lost_sessions
+        for gpumatrix_matrix::matrix::LostSession { row, suite, session } in &changes.lost_sessions
         {
             let described = format!(
                 "{suite}: {} {} in {}",

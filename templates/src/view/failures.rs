@@ -3,9 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use gpumatrix_matrix::cause::{self, Cause};
-use gpumatrix_matrix::changes::ChangeKind;
 use gpumatrix_matrix::condition::{Check, Condition, Literal, Operator, separating};
-use gpumatrix_matrix::matrix::Entry;
+use gpumatrix_matrix::matrix::{ChangeKind, Entry};
 use gpumatrix_matrix::test_id;
 use gpumatrix_matrix::text::{bounded, counted, one_line, visible};
 use serde::Serialize;

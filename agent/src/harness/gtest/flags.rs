@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use gpumatrix_host::environment;
 use gpumatrix_matrix::config::Suite;
 
 use super::report::Format;
@@ -13,7 +14,7 @@ pub(super) struct Flags(HashMap<String, String>);
 impl Flags {
     pub(super) fn of(suite: &Suite) -> Self {
         let mut flags = Self(HashMap::new());
-        if let Some(file) = crate::origin::variable("XML_OUTPUT_FILE") {
+        if let Some(file) = environment::variable("XML_OUTPUT_FILE") {
             flags.0.insert("output".into(), format!("xml:{file}"));
         }
         for (name, value) in std::env::vars_os() {

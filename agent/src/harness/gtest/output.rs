@@ -8,7 +8,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpumatrix_matrix::files::write_whole;
+use gpumatrix_host::console::say;
+use gpumatrix_host::files::write_whole;
 use gpumatrix_matrix::observation::{Observation, Outcome};
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::report::{Record, ReportWriter};
@@ -20,7 +21,6 @@ use serde_json::json;
 
 use super::program::{Gtest, find_program};
 use super::report::{self, Case, CaseResult, Format};
-use crate::console::say;
 use crate::harness::event::{Summary, TestSummary};
 
 impl Gtest {

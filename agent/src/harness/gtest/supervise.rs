@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
+use gpumatrix_host::files::read_end;
 use gpumatrix_matrix::exit_status::ExitStatus;
-use gpumatrix_matrix::files::read_end;
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::SessionInfo;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};

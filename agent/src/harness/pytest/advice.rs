@@ -1,5 +1,9 @@
 //! The rules, for a plain pytest that has opted in. The plugin asks on our input, and nothing is recorded.
 
+use gpumatrix_host::console::print_text;
+use gpumatrix_host::environment::variable;
+use gpumatrix_host::load;
+use gpumatrix_host::origin::repository_root;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::rule::{Effect, RuleSet};
 use gpumatrix_matrix::verdict::Status;
@@ -10,8 +14,6 @@ use serde_json::json;
 use super::naming::Namer;
 use super::outcome::observation;
 use super::protocol::{Environment, Listing, PhaseReport};
-use crate::console::print_text;
-use crate::origin::{repository_root, variable};
 use crate::probe;
 
 /// The first line. Answer: for each test, its skip's reason, and its xfail's reason and strictness.
@@ -30,7 +32,7 @@ pub(crate) async fn advise(config: &Config) -> miette::Result<Status> {
     let Opening { place, listing } =
         serde_json::from_str(&lines.next().unwrap_or_default()).into_diagnostic()?;
     let chosen = variable("GPUMATRIX_ROW");
-    let row = config.row(chosen.as_deref().unwrap_or("local"))?;
+    let row = load::row(config, chosen.as_deref().unwrap_or("local"))?;
     if let Some(slip) = chosen.and_then(|_| config.slip_in_row(&row.id)) {
         bail!("GPUMATRIX_ROW: {slip}");
     }

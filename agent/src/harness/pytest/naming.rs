@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gpumatrix_host::files::real;
+use gpumatrix_matrix::text;
+
 use super::protocol::{Environment, Listing};
 use crate::harness::event::{ListedTest, TestKey};
-use crate::origin::real;
 
 #[derive(Debug, thiserror::Error)]
 #[error("it names an item that it has not listed")]
@@ -37,7 +39,7 @@ impl Namer {
             let mut roots = site.into_iter().chain(self.roots.iter().map(PathBuf::as_path));
             let relative = roots
                 .find_map(|root| path.strip_prefix(root).or_else(|_| real.strip_prefix(root)).ok());
-            gpumatrix_matrix::files::slashed(relative.unwrap_or(path))
+            text::slashed(relative.unwrap_or(path))
         })
     }
 

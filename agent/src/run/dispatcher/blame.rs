@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use gpumatrix_matrix::cause::headline;
+use gpumatrix_matrix::headline::headline;
 use gpumatrix_matrix::observation::{Failure, FailureKind, Observation, Outcome, Phase};
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::Record;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use gpumatrix_matrix::cause::headline;
+use gpumatrix_matrix::headline::headline;
 use gpumatrix_matrix::observation::{Observation, Outcome};
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::{Digest, Record};

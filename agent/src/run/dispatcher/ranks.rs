@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use gpumatrix_matrix::cause::headline;
+use gpumatrix_matrix::headline::headline;
 use gpumatrix_matrix::observation::{Observation, Outcome};
 use gpumatrix_matrix::rule::Expectation;
 use gpumatrix_matrix::verdict::judge;

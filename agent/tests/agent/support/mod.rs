@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use gpumatrix_host::reports::merge;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{MergeOptions, merge};
+use gpumatrix_matrix::merge::MergeOptions;
 use gpumatrix_matrix::redact::Redactor;
 
 pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use gpumatrix_matrix::config::Config;
+use gpumatrix_host::load;
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::observation::Observation;
 use gpumatrix_matrix::redact::Redactor;
@@ -59,7 +59,7 @@ fn run(scenario: &Scenario, trouble: Option<(usize, Trouble)>) -> Log {
     let file = folder.path().join("gpumatrix.yml");
     std::fs::write(&file, format!("rules: [{}]", rules.join(", "))).unwrap();
     let (rules, machine) =
-        (RuleSet::new(Config::find(Some(&file), folder.path()).unwrap().rules), Facts::default());
+        (RuleSet::new(load::config(Some(&file), folder.path()).unwrap().rules), Facts::default());
     let usual = settings(&rules, &machine);
     let settings = Settings {
         kind: if matches!(way, Way::Gtest | Way::GtestWorkers) {

@@ -1,7 +1,7 @@
 //! Holds a matrix that somebody else merged to a plan of our own.
 
-use super::{Plan, PlannedRow};
 use crate::matrix::{Matrix, Role, Row};
+use crate::plan::{Plan, PlannedRow};
 use crate::problem::{Problem, ProblemKind};
 use crate::report::Source;
 

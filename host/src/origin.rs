@@ -2,28 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::files::read_text;
 use gpumatrix_matrix::report::{Digest, Origin, USUAL_DEFAULT_BRANCHES};
 use serde_json::Value;
 
-/// A variable that is set and not empty.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// The payload of the event that started this Actions run, or null.
-pub fn event_payload() -> Value {
-    let text = variable("GITHUB_EVENT_PATH").and_then(|path| read_text(path.as_ref()).ok());
-    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
-}
-
-/// Milliseconds since 1970.
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
-}
+use crate::environment::{event_payload, now, variable};
+use crate::files::real;
 
 /// The folder from which test ids start: the git checkout that holds `folder`, or what stands in for one.
 pub fn repository_root(folder: &Path, config: &Config) -> PathBuf {
@@ -46,11 +31,6 @@ pub fn repository_root(folder: &Path, config: &Config) -> PathBuf {
         .or_else(workspace)
         .or_else(configured)
         .unwrap_or_else(|| real(Path::new(".")))
-}
-
-/// An absolute path without links, in the form that other programs print.
-pub fn real(path: &Path) -> PathBuf {
-    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// The origin of a job that tests the checkout at `folder`.

@@ -4,29 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-/// The most that a config, matrix, plan, facts or template file may hold.
-pub const MAX_TEXT_BYTES: u64 = 16 << 20;
-
-/// A file that could not be used, and why.
-#[derive(Debug, thiserror::Error, miette::Diagnostic)]
-#[error("{}: {cause}", path.display())]
-pub struct FileError {
-    pub path: PathBuf,
-    pub cause: String,
-}
-
-impl FileError {
-    pub fn new(path: &Path, cause: impl std::fmt::Display) -> Self {
-        Self { path: path.to_owned(), cause: cause.to_string() }
-    }
-}
-
-/// The refusal of a stored format that a later release wrote.
-pub fn newer_format(what: &str, version: impl std::fmt::Display) -> String {
-    format!(
-        "this {what} has format version {version}, which is newer than this gpumatrix reads; upgrade gpumatrix"
-    )
-}
+use gpumatrix_matrix::diagnostic::{FileError, MAX_TEXT_BYTES};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::text::inert_json;
 
 /// Reads UTF-8, or the UTF-16 that a byte order mark announces.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
@@ -92,19 +72,18 @@ pub fn write_whole(
     write().map_err(|error| FileError::new(path, format!("cannot be written: {error}")))
 }
 
-/// A relative path as every platform reads it.
-pub fn slashed(path: &Path) -> String {
-    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+pub fn save_matrix(matrix: &Matrix, path: &Path) -> Result<(), FileError> {
+    write_whole(path, |out| matrix.encode(out))
+}
+
+/// An absolute path without links, in the form that other programs print.
+pub fn real(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// Writes `value` as indented JSON.
 pub fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(out, "{}", inert_json(&serde_json::to_string_pretty(value)?))
-}
-
-/// The same JSON, spelled so that the Actions runner finds no `##[command]` in it.
-pub fn inert_json(json: &str) -> String {
-    json.replace("##[", r"#\u0023[")
 }
 
 #[cfg(all(test, unix))]

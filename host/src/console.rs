@@ -4,6 +4,8 @@ use std::io::{self, BufWriter, Write};
 
 use gpumatrix_matrix::text::for_log;
 
+use crate::environment::is_github_actions;
+
 /// Progress or a diagnostic, on standard error.
 pub fn say(message: impl std::fmt::Display) {
     say_plain(format_args!("gpumatrix: {message}"));
@@ -28,15 +30,11 @@ pub fn print_text(text: &str) -> miette::Result<()> {
     print(|out| out.write_all(for_log(text).as_bytes()))
 }
 
-pub fn is_github_actions() -> bool {
-    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
-}
-
 /// While this lives, the Actions runner obeys no workflow command in the log.
-pub(crate) struct CommandsPaused(String);
+pub struct CommandsPaused(String);
 
 impl CommandsPaused {
-    pub(crate) fn under_actions() -> Option<Self> {
+    pub fn under_actions() -> Option<Self> {
         use std::hash::{BuildHasher, RandomState};
         is_github_actions().then(|| {
             let token =

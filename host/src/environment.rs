@@ -1,0 +1,39 @@
+//! This process's variables, and the clock.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use gpumatrix_matrix::redact::Redactor;
+use serde_json::Value;
+
+use crate::files::read_text;
+
+/// A variable that is set and not empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn is_github_actions() -> bool {
+    variable("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// The payload of the event that started this Actions run, or null.
+pub fn event_payload() -> Value {
+    let text = variable("GITHUB_EVENT_PATH").and_then(|path| read_text(path.as_ref()).ok());
+    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+}
+
+/// A redactor that knows the secrets among this process's variables.
+pub fn redactor() -> Redactor {
+    let mut redactor = Redactor::default();
+    redactor.learn(
+        std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        }),
+    );
+    redactor
+}
+
+/// Milliseconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

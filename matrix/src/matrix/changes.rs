@@ -1,0 +1,72 @@
+//! How a matrix differs from its baseline, as the matrix stores it. `crate::compare` finds it out.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Invocation;
+use crate::report::Origin;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Changes {
+    pub baseline: Origin,
+    pub tests: Vec<TestChange>,
+    pub lost_sessions: Vec<LostSession>,
+    pub rows_without_baseline: Vec<String>,
+    pub drift: Vec<Drift>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TestChange {
+    pub kind: ChangeKind,
+    pub suite: String,
+    pub test: String,
+    pub rows: Vec<String>,
+    pub was: Option<FormerXfail>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FormerXfail {
+    pub reason: String,
+    pub location: Option<String>,
+}
+
+/// It ran in the baseline, and nothing like it ran now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LostSession {
+    pub row: String,
+    pub suite: String,
+    pub session: Invocation,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Added,
+    /// It fails now, as it did in the baseline on the same row.
+    KnownFailure,
+    NewFailure,
+    Fixed,
+    NowRuns,
+    NowSkipped,
+    Gone,
+    /// A `pytest.xfail()` call that fired in the baseline, in a test that now passes.
+    XfailNowPasses,
+    XfailNowSkipped,
+}
+
+/// A fact that has another value on the same row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drift {
+    pub row: String,
+    pub fact: String,
+    pub before: String,
+    pub after: String,
+}
+
+impl Changes {
+    pub fn of_kind(&self, kind: ChangeKind) -> impl Iterator<Item = &TestChange> {
+        self.tests.iter().filter(move |change| change.kind == kind)
+    }
+}
