@@ -9,7 +9,7 @@ use gpumatrix_matrix::condition::{Condition, Vocabulary};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::matrix::{Changes, Matrix};
-use gpumatrix_matrix::merge::{Input, Inputs, MergeOptions, merge};
+use gpumatrix_matrix::merge::{Input, Inputs, MergeOptions, Runs, merge};
 use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_matrix::{junit, lint, ptx};
@@ -44,15 +44,15 @@ static SAMPLE: LazyLock<Matrix> =
 fn merged(files: &[(&str, &[u8])]) -> Matrix {
     let options = MergeOptions {
         plan: None,
-        rules: None,
-        default_suite: "default",
+        config: &Config::default(),
+        runs: Runs::Latest,
         redactor: &Redactor::default(),
         is_one_job: false,
     };
     let found = files.iter().filter_map(|(name, _)| Input::new("".as_ref(), name.as_ref()));
     let open =
         |path: &Path| Ok(files.iter().find(|(name, _)| path == *name).expect("it was found").1);
-    merge(Inputs { files: found.collect(), problems: Vec::new() }, open, &options)
+    merge(Inputs { files: found.collect(), ..Inputs::default() }, open, &options)
         .expect("at most one file names a commit")
 }
 

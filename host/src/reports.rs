@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::slice;
 
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{self, Input, Inputs, MergeError, MergeOptions};
+use gpumatrix_matrix::merge::{self, Input, Inputs, MergeError, MergeOptions, Runs};
 use gpumatrix_matrix::problem::Problem;
 use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::{EXTENSION, Header, ReportWriter};
 use walkdir::WalkDir;
 
-/// Starts a report in `folder`, beside any that are there.
+use crate::environment::variable;
+
+/// Starts a report of this job in `folder`, beside any that are there.
 pub fn create(
     folder: &Path,
     header: Header,
@@ -35,12 +38,18 @@ pub fn create(
     let (file, path) = create()
         .map_err(|error| FileError::new(folder, format!("cannot hold a report: {error}")))?;
     let path = folder.join(path.file_name().unwrap_or_default());
+    let header = Header {
+        job: variable("GITHUB_JOB"),
+        runner: variable("RUNNER_NAME"),
+        invocation: Some(format!("{:016x}", RandomState::new().hash_one(&path))),
+        ..header
+    };
     Ok(ReportWriter::new(path, file, header, redactor))
 }
 
-/// Merges the files at or under `paths`. One that cannot be read becomes a problem of the matrix.
-pub fn merge(paths: &[PathBuf], options: &MergeOptions) -> Result<Matrix, MergeError> {
-    merge::merge(find(paths), |path| File::open(path), options)
+/// Merges what [`find`] has found. A file that cannot be read becomes a problem of the matrix.
+pub fn merge(inputs: Inputs, options: &MergeOptions) -> Result<Matrix, MergeError> {
+    merge::merge(inputs, |path| File::open(path), options)
 }
 
 /// A report's matrix by itself, judged by the rules that it ran under.
@@ -48,15 +57,15 @@ pub fn own_matrix(report: &Path) -> Result<Matrix, MergeError> {
     let options = MergeOptions {
         is_one_job: true,
         plan: None,
-        rules: None,
-        default_suite: "",
+        config: &Config::default(),
+        runs: Runs::All,
         redactor: &Redactor::default(),
     };
-    merge(slice::from_ref(&report.to_owned()), &options)
+    merge(find(&[report.to_owned()]), &options)
 }
 
-/// The files in the order of their real paths, each once.
-fn find(paths: &[PathBuf]) -> Inputs {
+/// The files at or under `paths`, in the order of their real paths, each once.
+pub fn find(paths: &[PathBuf]) -> Inputs {
     let (mut files, mut problems) = (BTreeMap::new(), Vec::new());
     for root in paths {
         let mut is_empty = true;
@@ -82,5 +91,5 @@ fn find(paths: &[PathBuf]) -> Inputs {
             problems.push(Problem::unreadable(root, cause));
         }
     }
-    Inputs { files: files.into_values().collect(), problems }
+    Inputs { files: files.into_values().collect(), problems, ..Inputs::default() }
 }

@@ -1,16 +1,14 @@
-//! How a matrix differs from an earlier one, row by row. None of it changes a verdict or the status.
+//! How a matrix differs from an earlier one, row by row. None of it changes a verdict.
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-
+use crate::completeness::sizes_to_keep;
 use crate::facts::Facts;
 use crate::headline::signature;
 use crate::matrix::{
-    ChangeKind, Changes, Column, Drift, FormerXfail, Invocation, LostSession, Matrix, Suite,
-    TestChange, TestResult,
+    ChangeKind, Changes, Column, Drift, FormerXfail, Matrix, Suite, TestChange, TestResult,
 };
-use crate::test_id::dotted;
+use crate::test_id;
 use crate::verdict::Verdict;
 
 impl Changes {
@@ -32,13 +30,21 @@ impl Changes {
             let old = baseline.suites.iter().find(|old| old.name == suite.name).unwrap_or(&nothing);
             Comparison { baseline, matrix, old, suite }.add_tests(&mut changes.tests);
         }
-        changes.lost_sessions = lost_sessions(baseline, matrix);
+        changes.sizes = sizes_to_keep(baseline, matrix);
         changes
     }
 
-    /// Compares the rows that have no baseline yet with those of an `older` matrix.
-    pub fn fill_in(&mut self, older: &Matrix, matrix: &Matrix) {
-        let Self { tests, drift, lost_sessions, rows_without_baseline, .. } =
+    /// Compares the rows that have no baseline yet with an `earlier` matrix, and says whether all have one now.
+    pub fn add_baseline(changes: &mut Option<Self>, earlier: &Matrix, matrix: &Matrix) -> bool {
+        match changes {
+            Some(changes) => changes.fill_in(earlier, matrix),
+            None => *changes = Some(Self::between(earlier, matrix)),
+        }
+        changes.as_ref().is_some_and(|changes| changes.rows_without_baseline.is_empty())
+    }
+
+    fn fill_in(&mut self, older: &Matrix, matrix: &Matrix) {
+        let Self { tests, drift, mut sizes, rows_without_baseline, .. } =
             Self::between(older, matrix);
         let open = std::mem::take(&mut self.rows_without_baseline);
         for mut change in tests.into_iter().filter(|change| change.kind != ChangeKind::Added) {
@@ -46,8 +52,10 @@ impl Changes {
             self.tests.extend((!change.rows.is_empty()).then_some(change));
         }
         self.drift.extend(drift.into_iter().filter(|drift| open.contains(&drift.row)));
-        self.lost_sessions
-            .extend(lost_sessions.into_iter().filter(|lost| open.contains(&lost.row)));
+        sizes.retain(|size| {
+            open.contains(&size.row) && !self.sizes.iter().any(|known| known.row == size.row)
+        });
+        self.sizes.extend(sizes);
         self.rows_without_baseline =
             open.into_iter().filter(|row| rows_without_baseline.contains(row)).collect();
     }
@@ -81,46 +89,6 @@ pub fn drift(row: &str, before: &Facts, after: &Facts) -> Vec<Drift> {
     drift
 }
 
-fn lost_sessions(baseline: &Matrix, matrix: &Matrix) -> Vec<LostSession> {
-    let mut lost = Vec::new();
-    for (old_suite, old) in baseline
-        .suites
-        .iter()
-        .flat_map(|suite| suite.columns.iter().map(move |column| (suite, column)))
-    {
-        let row = &baseline.rows[old.row].id;
-        if !matrix.rows.iter().any(|known| known.id == *row && known.source.is_some()) {
-            continue;
-        }
-        let suite = matrix.suites.iter().find(|suite| suite.name == old_suite.name);
-        let mut unmatched: Vec<_> = suite
-            .and_then(|suite| matrix.column(suite, row))
-            .iter()
-            .flat_map(|column| &column.sessions)
-            .collect();
-        let mut missing: Vec<_> = old.sessions.iter().collect();
-        // Arguments change with seeds and temporary paths, so what is left over is paired by folder.
-        for is_twin in [
-            |a: &Invocation, b: &Invocation| a == b,
-            |a: &Invocation, b: &Invocation| a.folder == b.folder || a.harness != b.harness,
-        ] {
-            missing.retain(|session| {
-                unmatched
-                    .iter()
-                    .position(|new| is_twin(new, session))
-                    .map(|twin| unmatched.remove(twin))
-                    .is_none()
-            });
-        }
-        lost.extend(missing.into_iter().map(|session| LostSession {
-            row: row.clone(),
-            suite: old_suite.name.clone(),
-            session: session.clone(),
-        }));
-    }
-    lost
-}
-
 struct Comparison<'a> {
     baseline: &'a Matrix,
     matrix: &'a Matrix,
@@ -130,14 +98,14 @@ struct Comparison<'a> {
 
 impl Comparison<'_> {
     fn add_tests(&self, changes: &mut Vec<TestChange>) {
-        let row_of = |column: &Column| &self.matrix.rows[column.row];
+        let row_of = |column: &Column| self.matrix.row(column);
         let columns: Vec<_> = self
             .suite
             .columns
             .iter()
             .map(|column| (column, self.baseline.column(self.old, &row_of(column).id)))
             .collect();
-        for (new, old) in pair_tests(&self.suite.tests, &self.old.tests) {
+        for (new, old) in test_id::pair(&self.suite.tests, &self.old.tests) {
             let mut kinds = BTreeMap::<_, (Vec<String>, Option<&TestResult>)>::new();
             for &(column, old_column) in &columns {
                 let now = new.and_then(|test| self.matrix.result(column.cells[test]));
@@ -193,28 +161,4 @@ fn kind(before: Option<&TestResult>, now: Option<&TestResult>) -> Option<ChangeK
         (Some(Xfailed), Some(Passed)) => Some(ChangeKind::XfailNowPasses),
         _ => None,
     }
-}
-
-/// The numbers of each test in `new` and in `old`, which are sorted. Either may spell it as JUnit does.
-pub(crate) fn pair_tests(new: &[String], old: &[String]) -> Vec<(Option<usize>, Option<usize>)> {
-    let (mut pairs, mut next) = (Vec::with_capacity(new.len()), 0);
-    let mut unpaired = HashMap::default();
-    for (number, id) in new.iter().enumerate() {
-        while old.get(next).is_some_and(|old| old < id) {
-            unpaired.insert(dotted(&old[next]), next);
-            next += 1;
-        }
-        let twin = Some(next).filter(|&next| old.get(next) == Some(id));
-        next += usize::from(twin.is_some());
-        pairs.push((Some(number), twin));
-    }
-    unpaired.extend((next..old.len()).map(|number| (dotted(&old[number]), number)));
-    for (number, (_, twin)) in pairs.iter_mut().enumerate().filter(|(_, (_, twin))| twin.is_none())
-    {
-        *twin = unpaired.remove(&dotted(&new[number]));
-    }
-    let mut gone: Vec<_> = unpaired.into_values().collect();
-    gone.sort_unstable();
-    pairs.extend(gone.into_iter().map(|number| (None, Some(number))));
-    pairs
 }

@@ -1,21 +1,22 @@
-//! The domain of gpumatrix. It starts no process, opens no connection and prints nothing.
+//! The domain of gpumatrix. It takes values and readers, and touches no file, variable, process or console.
 //!
-//! A job's [`report`] stores [`observation`]s and [`facts`]. [`merge`] reads reports and [`junit`]
-//! files, asks [`verdict::judge`] what each observation means under the [`rule`]s of the
-//! [`config`], checks them against the [`plan`], and returns a [`matrix::Matrix`].
+//! A job's [`report`] stores [`observation`]s and [`facts`], with their secrets [`mask`]ed. [`merge`] reads
+//! reports and [`junit`] files, and asks [`verdict::judge`] what each observation means under the [`rule`]s of
+//! the [`config`]. It returns a [`matrix::Matrix`], which [`completeness`] holds to a [`plan`] and a baseline.
 
 pub mod audit;
 pub mod cause;
 pub mod compare;
+pub mod completeness;
 pub mod condition;
 pub mod config;
 pub mod diagnostic;
-mod enforce;
 pub mod exit_status;
 pub mod facts;
 pub mod headline;
 pub mod junit;
 pub mod lint;
+pub mod mask;
 pub mod matrix;
 pub mod merge;
 mod names;

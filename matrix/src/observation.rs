@@ -1,15 +1,12 @@
 //! What happened in one attempt at a test, before anyone judges it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::redact::Redactor;
+use crate::condition::Expression;
 use crate::text::same;
-
-const MAX_MESSAGE_BYTES: usize = 4 << 10;
-const MAX_TRACE_BYTES: usize = 16 << 10;
-const MAX_OUTPUT_BYTES: usize = 16 << 10;
-const MAX_DETAILED_FAILURES: usize = 5;
 
 /// What the harness itself made of an attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +27,12 @@ pub enum Outcome {
     /// See [`Observation::failures`] for how.
     Failed,
     NotRun,
+}
+
+impl Outcome {
+    pub fn ran(self) -> bool {
+        !matches!(self, Self::Skipped | Self::SkippedByRule | Self::Deselected | Self::NotRun)
+    }
 }
 
 /// The ways to fail, which a rule's `fails` names.
@@ -80,7 +83,13 @@ pub struct Failure {
     pub message: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub trace: String,
+    /// For the `message`s of rules that the stored message would answer wrongly, being masked or cut.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub real_matches: RealMatches,
 }
+
+/// Whether each pattern or regular expression matches a text as it was before it was masked.
+pub type RealMatches = BTreeMap<String, bool>;
 
 impl Failure {
     /// A failure that a harness reported as an exception.
@@ -93,22 +102,23 @@ impl Failure {
             Phase::Call => FailureKind::Failure,
             _ => FailureKind::Error,
         };
-        Self { kind, phase, message, trace }
+        Self { trace, ..Self::fatal(kind, phase, message) }
     }
 
     pub fn fatal(kind: FailureKind, phase: Phase, message: String) -> Self {
-        Self { kind, phase, message, trace: String::new() }
+        Self { kind, phase, message, trace: String::new(), real_matches: RealMatches::new() }
+    }
+
+    /// Whether `expression` matches the real message.
+    pub fn matches(&self, expression: &Expression) -> bool {
+        let recorded = self.real_matches.get(expression.as_str()).copied();
+        recorded.unwrap_or_else(|| expression.is_match(&self.message))
     }
 
     pub fn timed_out(phase: Phase, limit: std::time::Duration) -> Self {
         let message =
             format!("timed out after {} in {}", humantime::format_duration(limit), phase.name());
         Self::fatal(FailureKind::Timeout, phase, message)
-    }
-
-    pub fn sanitized(self, redactor: &Redactor) -> Self {
-        let message = redactor.text(&self.message, MAX_MESSAGE_BYTES);
-        Self { message, trace: redactor.text(&self.trace, MAX_TRACE_BYTES), ..self }
     }
 }
 
@@ -168,24 +178,6 @@ impl Observation {
 
     pub fn is_fatal(&self) -> bool {
         self.failures.iter().any(|failure| failure.kind.is_fatal())
-    }
-
-    /// Redacted, then bounded: the only form in which an observation is stored.
-    pub fn sanitized(mut self, redactor: &Redactor) -> Self {
-        // Every message stays, since a rule must excuse each of them.
-        let later = self.failures.iter_mut().skip(MAX_DETAILED_FAILURES);
-        later.filter(|failure| !failure.kind.is_fatal()).for_each(|failure| failure.trace.clear());
-        Self {
-            outcome: self.outcome,
-            reason: redactor.text(&self.reason, MAX_MESSAGE_BYTES),
-            location: redactor.text(&self.location, MAX_MESSAGE_BYTES),
-            failures: self
-                .failures
-                .into_iter()
-                .map(|failure| failure.sanitized(redactor))
-                .collect(),
-            output: redactor.text(&self.output, MAX_OUTPUT_BYTES),
-        }
     }
 
     /// Keeps what verdicts and causes need, and frees the rest.

@@ -28,6 +28,8 @@ pub enum ProblemKind {
     NothingRan,
     /// The shards do not add up to one collection.
     Shards,
+    /// Against the baseline, a suite lost a session or more than half of its tests.
+    Shrunk,
     NoVotingRow,
 }
 
@@ -58,6 +60,11 @@ impl Problem {
 
     pub(crate) fn no_voting_row() -> Self {
         Self::new(ProblemKind::NoVotingRow, "no row votes, so nothing shows that the tests pass")
+    }
+
+    /// Whether it is about that suite, or about the whole row.
+    pub fn concerns(&self, suite: &str) -> bool {
+        self.suite.as_ref().is_none_or(|own| own == suite)
     }
 
     pub fn in_suite(self, suite: &str) -> Self {

@@ -1,5 +1,6 @@
 //! Rules, and what they expect of a test on a given machine.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Expression};
 use crate::facts::Facts;
-use crate::observation::{Failure, FailureKind};
+use crate::observation::{Failure, FailureKind, RealMatches};
 use crate::pattern::PatternSet;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,7 +67,7 @@ pub struct FailureFilter {
 impl FailureFilter {
     pub fn accepts(&self, failure: &Failure) -> bool {
         self.kinds.contains(&failure.kind)
-            && self.message.as_ref().is_none_or(|message| message.is_match(&failure.message))
+            && self.message.as_ref().is_none_or(|message| failure.matches(message))
     }
 }
 
@@ -96,6 +97,14 @@ impl Rule {
         }
     }
 
+    /// What a failure's message must match.
+    pub(crate) fn message(&self) -> Option<&Expression> {
+        match &self.effect {
+            Effect::Xfail { fails, .. } | Effect::Flaky { fails, .. } => fails.message.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether the rule is in force in a session. Unknown facts put no rule in force.
     pub fn is_in_force(&self, suite: &str, facts: &Facts) -> bool {
         self.covers_suite(suite) && self.when.holds(facts)
@@ -117,8 +126,8 @@ impl Rule {
 pub struct RuleSet {
     rules: Vec<Rule>,
     patterns: PatternSet,
-    /// The rule of each pattern.
-    owners: Vec<u32>,
+    /// The rule of each pattern, and the pattern's place among that rule's.
+    owners: Vec<(u32, usize)>,
 }
 
 impl RuleSet {
@@ -129,7 +138,7 @@ impl RuleSet {
                 [] => patterns.push("*"),
                 tests => patterns.extend(tests.iter().map(String::as_str)),
             }
-            owners.resize(patterns.len(), index);
+            owners.extend((0..patterns.len() - owners.len()).map(|place| (index, place)));
         }
         Self { patterns: PatternSet::new(&patterns), owners, rules }
     }
@@ -141,9 +150,36 @@ impl RuleSet {
     /// The rules whose `tests` take in `id`, in the config's order.
     pub fn naming(&self, id: &str) -> Vec<u32> {
         let mut rules: Vec<_> =
-            self.patterns.matching(id).into_iter().map(|pattern| self.owners[pattern]).collect();
+            self.patterns.matching(id).into_iter().map(|pattern| self.owners[pattern].0).collect();
         rules.dedup();
         rules
+    }
+
+    /// The same for an id that has been masked.
+    pub(crate) fn naming_masked(&self, id: &str, real: &RealMatches) -> Vec<u32> {
+        let by_mask = self.patterns.matching(id);
+        let matches = |&pattern: &usize| {
+            real.get(self.pattern(pattern)).copied().unwrap_or_else(|| by_mask.contains(&pattern))
+        };
+        let mut rules: Vec<_> =
+            (0..self.owners.len()).filter(matches).map(|pattern| self.owners[pattern].0).collect();
+        rules.dedup();
+        rules
+    }
+
+    /// The patterns that match only one of the two ids, and whether that is the `real` one.
+    pub(crate) fn real_matches(&self, real: &str, masked: &str) -> RealMatches {
+        let [real, masked] =
+            [real, masked].map(|id| BTreeSet::from_iter(self.patterns.matching(id)));
+        let differing = real.symmetric_difference(&masked);
+        differing
+            .map(|pattern| (self.pattern(*pattern).to_owned(), real.contains(pattern)))
+            .collect()
+    }
+
+    fn pattern(&self, pattern: usize) -> &str {
+        let (rule, place) = self.owners[pattern];
+        self.rules[rule as usize].selector.tests.get(place).map_or("*", String::as_str)
     }
 
     /// What is expected of a test that the rules `naming` name, where those in `in_force` hold.

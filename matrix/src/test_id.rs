@@ -51,6 +51,30 @@ pub fn junit_parts(id: &str) -> (String, String) {
     }
 }
 
+/// The numbers of each test in `new` and in `old`, which are sorted. Either may spell it as JUnit does.
+pub(crate) fn pair(new: &[String], old: &[String]) -> Vec<(Option<usize>, Option<usize>)> {
+    let (mut pairs, mut next) = (Vec::with_capacity(new.len()), 0);
+    let mut unpaired = foldhash::HashMap::default();
+    for (number, id) in new.iter().enumerate() {
+        while old.get(next).is_some_and(|old| old < id) {
+            unpaired.insert(dotted(&old[next]), next);
+            next += 1;
+        }
+        let twin = Some(next).filter(|&next| old.get(next) == Some(id));
+        next += usize::from(twin.is_some());
+        pairs.push((Some(number), twin));
+    }
+    unpaired.extend((next..old.len()).map(|number| (dotted(&old[number]), number)));
+    for (number, (_, twin)) in pairs.iter_mut().enumerate().filter(|(_, (_, twin))| twin.is_none())
+    {
+        *twin = unpaired.remove(&dotted(&new[number]));
+    }
+    let mut gone: Vec<_> = unpaired.into_values().collect();
+    gone.sort_unstable();
+    pairs.extend(gone.into_iter().map(|number| (None, Some(number))));
+    pairs
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, TryStreamExt};
 use gpumatrix_host::console::say;
 use gpumatrix_host::{load, reports};
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::config::{Config, HistoryPlace, check_name};
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 use miette::{bail, miette};
 use object_store::aws::AmazonS3Builder;
@@ -18,6 +18,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use rayon::prelude::*;
 
 use crate::github::GitHub;
+use crate::github::artifacts::MATRIX_ARTIFACT;
 
 /// Where a sweep keeps its matrices if nothing says otherwise, from the config's folder.
 pub(crate) const DEFAULT_FOLDER: &str = "gpumatrix-history";
@@ -46,10 +47,9 @@ impl Store {
             let objects = Box::new(LocalFileSystem::new_with_prefix(folder).map_err(unusable)?);
             return Ok(Self { objects, prefix: Key::default(), url: url.to_owned() });
         }
-        let Some(place) = url.strip_prefix("s3://") else {
+        let HistoryPlace::Bucket { name: bucket, prefix } = HistoryPlace::of(url) else {
             bail!("{url}: expected a folder or s3://BUCKET/PREFIX")
         };
-        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
         crate::github::use_ring();
         let retry = RetryConfig {
             max_retries: 4,
@@ -153,17 +153,10 @@ impl Store {
                     old.source.is_some() && matrix.rows.iter().any(|row| row.id == old.id)
                 })
             };
-            match (
-                found.filter(|earlier| {
-                    earlier.origin.is_of_default_branch() && has_our_row(earlier)
-                }),
-                &mut changes,
-            ) {
-                (Some(older), Some(changes)) => changes.fill_in(&older, matrix),
-                (Some(latest), None) => changes = Some(Changes::between(&latest, matrix)),
-                (None, _) => {}
-            }
-            if changes.as_ref().is_some_and(|changes| changes.rows_without_baseline.is_empty()) {
+            if let Some(earlier) =
+                found.filter(|it| it.origin.is_of_default_branch() && has_our_row(it))
+                && Changes::add_baseline(&mut changes, &earlier, matrix)
+            {
                 break;
             }
         }
@@ -181,6 +174,13 @@ pub(crate) fn usual(config: &Config) -> Option<String> {
     config.history.clone().or(of_sweeps.map(|folder| folder.display().to_string()))
 }
 
+/// The name that `artifacts:NAME` means.
+pub(crate) fn artifact_name(given: &str) -> miette::Result<&str> {
+    let name = if given.is_empty() { MATRIX_ARTIFACT } else { given };
+    check_name(name).map_err(|cause| miette!("{cause}"))?;
+    Ok(name)
+}
+
 fn tier_of(matrix: &Matrix) -> String {
     matrix
         .tier
@@ -192,7 +192,7 @@ fn tier_of(matrix: &Matrix) -> String {
 fn folder_of(url: &str) -> Option<PathBuf> {
     match reqwest::Url::parse(url) {
         Ok(url) if url.scheme() == "file" => url.to_file_path().ok(),
-        _ => (!url.contains("://")).then(|| url.into()),
+        _ => matches!(HistoryPlace::of(url), HistoryPlace::Folder(_)).then(|| url.into()),
     }
 }
 
@@ -234,11 +234,9 @@ pub(crate) async fn read(
     unmerged: bool,
     mut visit: impl FnMut(Matrix),
 ) -> miette::Result<()> {
-    if let Some(artifact) = place.strip_prefix("artifacts:") {
-        let github = GitHub::required()?;
-        let name =
-            if artifact.is_empty() { crate::github::artifacts::MATRIX_ARTIFACT } else { artifact };
-        gpumatrix_matrix::config::check_name(name).map_err(|cause| miette!("{cause}"))?;
+    let kind = HistoryPlace::of(place);
+    if let HistoryPlace::Artifacts(name) = kind {
+        let (github, name) = (GitHub::required()?, artifact_name(name)?);
         let branch = github.default_branch().await?;
         for artifact in github
             .artifacts("actions", name, last, |artifact| artifact.is_from_branch(&branch))
@@ -251,7 +249,7 @@ pub(crate) async fn read(
                 .await
                 .map_or_else(|error| say(format_args!("passing over {error}")), &mut visit);
         }
-    } else if Path::new(place).is_dir() || place.contains("://") {
+    } else if Path::new(place).is_dir() || !matches!(kind, HistoryPlace::Folder(_)) {
         let store = Store::open(place)?;
         let mut chosen = store.list().await?;
         chosen.retain(|stored| stored.newer < last && (unmerged || !stored.is_unmerged));

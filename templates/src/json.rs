@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use gpumatrix_matrix::cause;
 use gpumatrix_matrix::facts::Facts;
-use gpumatrix_matrix::matrix::{Changes, Matrix, Role, TestResult};
+use gpumatrix_matrix::matrix::{Changes, EarlierFailure, Matrix, Note, Role, TestResult};
 use gpumatrix_matrix::observation::{Outcome, Phase};
 use gpumatrix_matrix::problem::Problem;
 use gpumatrix_matrix::report::{Origin, Source};
@@ -24,6 +24,8 @@ pub struct Summary<'a> {
     planned: bool,
     rows: Vec<RowSummary<'a>>,
     problems: &'a [Problem],
+    notes: &'a [Note],
+    earlier_failures: &'a [EarlierFailure],
     causes: Vec<CauseSummary<'a>>,
     changes: Option<&'a Changes>,
 }
@@ -90,6 +92,8 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
         planned: matrix.planned,
         rows: rows.collect(),
         problems: &matrix.problems,
+        notes: &matrix.notes,
+        earlier_failures: &matrix.earlier_failures,
         causes: causes.collect(),
         changes: matrix.changes.as_ref(),
     }
@@ -113,7 +117,7 @@ impl<'a> AuditSummary<'a> {
 
 /// What a line says of its result, after `suite`, `test`, `row` and `seconds`.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Finding<'a> {
+pub(crate) struct CellResult<'a> {
     verdict: Verdict,
     reason: String,
     /// What the harness saw in each distinct attempt, before any rule.
@@ -134,9 +138,9 @@ pub(crate) struct Finding<'a> {
     output: Option<&'a str>,
 }
 
-fn finding<'a>(matrix: &'a Matrix, result: &'a TestResult) -> Finding<'a> {
+fn cell_result<'a>(matrix: &'a Matrix, result: &'a TestResult) -> CellResult<'a> {
     let failure = result.failure();
-    Finding {
+    CellResult {
         verdict: result.verdict(),
         reason: matrix.reason(result),
         outcomes: result.attempts.iter().map(|attempt| attempt.outcome).collect(),
@@ -160,22 +164,22 @@ pub fn write_lines(matrix: &Matrix, out: &mut dyn Write) -> io::Result<()> {
         inert_json(&serde_json::to_string(&value).expect("plain data"))
     }
     let rows: Vec<_> = matrix.rows.iter().map(|row| encoded(&row.id)).collect();
-    let mut findings = HashMap::<_, _, foldhash::fast::RandomState>::default();
+    let mut results = HashMap::<_, _, foldhash::fast::RandomState>::default();
     for suite in &matrix.suites {
         for (test, id) in suite.tests.iter().enumerate() {
             let opening =
                 format!(r#"{{"suite":{},"test":{},"row":"#, encoded(&suite.name), encoded(id));
             for entry in matrix.across_rows(suite, test) {
-                let finding = findings
+                let result = results
                     .entry(std::ptr::from_ref(entry.result))
-                    .or_insert_with(|| encoded(finding(matrix, entry.result)));
-                let (row, ms) = (&rows[entry.column.row], entry.ms);
+                    .or_insert_with(|| encoded(cell_result(matrix, entry.result)));
+                let (row, ms) = (&rows[entry.column.row.0], entry.ms);
                 writeln!(
                     out,
                     r#"{opening}{row},"seconds":{}.{:03},{}"#,
                     ms / 1000,
                     ms % 1000,
-                    &finding[1..]
+                    &result[1..]
                 )?;
             }
         }

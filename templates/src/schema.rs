@@ -7,7 +7,7 @@ use gpumatrix_matrix::report::Record;
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use crate::json::{AuditSummary, Finding, Summary};
+use crate::json::{AuditSummary, CellResult, Summary};
 
 type Maker = fn() -> Value;
 
@@ -39,5 +39,5 @@ struct Cell<'a> {
     row: String,
     seconds: f64,
     #[schemars(flatten)]
-    finding: Finding<'a>,
+    finding: CellResult<'a>,
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::text::with_commas;
 
-use crate::view::{AddedTests, CauseView, Few, Grid, Limits, Remark, View, Viewer};
+use crate::view::{AddedTests, CauseView, Few, Grid, Limits, ProblemView, Remark, View, Viewer};
 
 pub fn summary(matrix: &Matrix) -> String {
     Viewer { matrix, limits: Limits { items: 20, rows: usize::MAX, ..Limits::LEVELS[0] } }
@@ -90,16 +90,15 @@ impl Display for View {
             CauseView::to_string,
         )?;
         section(f, "Xfails that now pass", &self.xpasses, Remark::to_string)?;
-        section(f, "Missing, mismatched or incomplete", &self.problems, |problem| {
-            let place = problem.rows.to_string() + &after(", suite ", problem.suite.as_deref());
-            format!(
-                "{place}{}{}{}",
-                if place.is_empty() { "" } else { ": " },
-                problem.message,
-                if problem.votes { "" } else { " (no vote)" }
-            )
-        })?;
+        section(f, "Missing, mismatched or incomplete", &self.problems, ProblemView::to_string)?;
         section(f, "Not run", &self.not_run, Remark::to_string)?;
+        section(f, "Reports of other runs and attempts", &self.notes, ProblemView::to_string)?;
+        section(
+            f,
+            "Failed in an attempt that has been replaced",
+            &self.earlier,
+            Remark::to_string,
+        )?;
         section(f, "Flaky", &self.flaky, Remark::to_string)?;
         if let Some(changes) = &self.changes {
             section(f, &changes.title, &changes.added, AddedTests::to_string)?;
@@ -172,6 +171,19 @@ impl Display for CauseView {
             "{}{}",
             after("\n    where: ", Some(&conditions.join("; or where: "))),
             after("\n    reproduce: ", self.reproduce.as_deref())
+        )
+    }
+}
+
+impl Display for ProblemView {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let place = self.rows.to_string() + &after(", suite ", self.suite.as_deref());
+        let separator = if place.is_empty() { "" } else { ": " };
+        write!(
+            f,
+            "{place}{separator}{}{}",
+            self.message,
+            if self.votes { "" } else { " (no vote)" }
         )
     }
 }

@@ -9,6 +9,7 @@ unless a project sets `gpumatrix_rules`.
 | `process` | Greets the agent, and sets the other parts up |
 | `collection`, `ties` | Lists the tests, and which of them must stay together |
 | `running`, `phases`, `context` | Reports each test as it runs |
+| `variables` | Tells of the variables that are set, whose values may be secrets |
 | `shutdown` | Hands the session over to a fresh process, or reports its exit status |
 | `journal`, `coverage_data` | Keeps pytest's outputs whole across processes |
 | `controller`, `worker`, `relay` | Lets the agent hand out the tests under xdist |

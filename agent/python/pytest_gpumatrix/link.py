@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from . import variables
 from .interpreter import encode, from_json
 
 
@@ -33,6 +34,7 @@ class Link:
             # A forked child must neither speak for this process nor keep its line open.
             os.register_at_fork(after_in_child=self.close)
         self.descriptor: int | None = descriptor
+        self.is_greeted = False
         self.file = open(descriptor, "r+b", buffering=0, closefd=False)  # noqa: SIM115
 
     def close(self) -> None:
@@ -41,6 +43,8 @@ class Link:
             self.descriptor = None
 
     def write(self, line: bytes) -> None:
+        if variables.unsent and self.is_greeted:
+            line = encode({"variables": variables.take()}) + line
         try:
             while line and self.descriptor is not None:
                 line = line[self.file.write(line) :]

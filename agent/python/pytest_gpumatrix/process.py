@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from . import variables
 from .collection import Collection, FileGuard
 from .coverage_data import CoverageData, uses_pytest_cov
 from .interpreter import describe
@@ -56,6 +57,8 @@ class Process:
         self.welcome: dict[str, Any] = self.link.ask(hello=hello(config, worker))
         if self.welcome is None:
             raise pytest.UsageError("gpumatrix cannot run this pytest; it says why below")
+        self.link.is_greeted = True
+        variables.watch()
         if self.welcome["workers"]:
             # pytest-cov reads this before the options are final.
             config.known_args_namespace.numprocesses = self.welcome["workers"]

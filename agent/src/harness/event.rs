@@ -3,7 +3,6 @@
 //! A *launch* is one start of the user's command. A *process* is one pytest or GoogleTest process within
 //! a launch: `mpiexec -n 2 pytest` is one launch with two processes.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,7 +67,9 @@ pub(crate) enum ProcessEvent {
     /// Answer: [`Instruction::Welcome`].
     Connected(Box<Greeting>),
     /// The facts and the environment of a session, if the welcome asked for them.
-    Described(Box<SessionInfo>, BTreeMap<String, String>),
+    Described(Box<SessionInfo>),
+    /// Variables that it has, whose secrets are to be masked.
+    Variables(Vec<(String, String)>),
     /// The process runs no test, and starts workers.
     Distributing(Distribution),
     /// The file that it is collecting now, if any.

@@ -22,26 +22,6 @@ use super::launch::{Context, Launch, Line};
 /// How harnesses say that some tests failed: most, make, ctest, Catch2, nextest and cargo.
 const TESTS_FAILED: [i32; 6] = [1, 2, 8, 42, 100, 101];
 
-/// Whether the command visibly leaves the remaining tests out after a failure, even one that a rule excuses.
-fn stops_at_a_failure(command: &[String]) -> bool {
-    const FAIL_FAST: [&str; 7] = [
-        "-x",
-        "--exitfirst",
-        "--maxfail",
-        "--stop-on-failure",
-        "--fail-fast",
-        "--gtest_fail_fast",
-        "-ec",
-    ];
-    let words: Vec<_> = command.iter().flat_map(|word| word.split([' ', '=', ';', '\n'])).collect();
-    let is_errexit = words
-        .windows(2)
-        .any(|pair| ["set", "sh", "bash"].contains(&pair[0]) && pair[1].starts_with("-e"));
-    is_errexit
-        || words.iter().any(|word| FAIL_FAST.contains(word))
-        || words.contains(&"nextest") && !words.contains(&"--no-fail-fast")
-}
-
 /// The suite's globs, made absolute.
 pub(super) fn patterns(suite: &Suite) -> miette::Result<Vec<String>> {
     let folder = glob::Pattern::escape(&files::real(&suite.cwd).to_string_lossy());
@@ -93,12 +73,10 @@ impl Junit {
         written.retain(|path, stamp| self.before.get(path) != Some(stamp));
         let mut shows_failures = false;
         for path in written.keys() {
-            let info = SessionInfo {
-                harness: "junit".into(),
-                folder: self.context.relative_folder(&suite.cwd),
-                arguments: suite.command.clone(),
-                ..SessionInfo::default()
-            };
+            let info = SessionInfo::imported(
+                self.context.relative_folder(&suite.cwd),
+                suite.command.clone(),
+            );
             shows_failures |= junit::import(path, std::fs::File::open(path), info, report);
         }
         for (pattern, given) in self.patterns.iter().zip(&suite.junit) {
@@ -117,9 +95,7 @@ impl Junit {
 
         let failure = summary.closing.command.filter(|&status| status != ExitStatus::SUCCESS);
         let Some(status) = failure.filter(|_| !summary.was_stopped) else { return };
-        if stops_at_a_failure(&suite.command) {
-            summary.closing.script_failure = Some(status);
-        }
+        summary.closing.script_failure = Some(status);
         if !(shows_failures && TESTS_FAILED.map(ExitStatus::Code).contains(&status)) {
             let message =
                 format!("the command ended with {status}, which its JUnit files do not explain");

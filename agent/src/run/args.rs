@@ -26,7 +26,7 @@ pub struct JobArgs {
     /// The folder for the report
     #[arg(short, long, value_name = "DIR", default_value = "gpumatrix-reports")]
     pub output: PathBuf,
-    /// A higher attempt replaces earlier reports of the same row, suite and shard
+    /// A higher attempt replaces the earlier ones whose tests it runs again
     #[arg(long, value_name = "N", env = "GITHUB_RUN_ATTEMPT", default_value_t = 1)]
     pub attempt: u32,
 }
@@ -75,6 +75,9 @@ pub struct RunArgs {
     /// Import the JUnit files that the command writes
     #[arg(long, value_name = "GLOB")]
     pub junit: Vec<String>,
+    /// With --junit: the command runs every test even after a failure, so excused failures explain its exit code
+    #[arg(long)]
+    pub runs_to_end: bool,
     /// Afterwards, run the skipped tests that the config lists under `challenge`, with no vote
     #[arg(long)]
     pub challenge_skips: bool,

@@ -37,7 +37,8 @@ impl Driver<'_> {
                     Command::Kill(launch) => self.harness.kill(launch),
                     Command::CheckGpus => gpu_check.set(check_health(self.gpus).fuse()),
                     Command::Record(record) => self.report.write(record),
-                    Command::MaskSecrets(environment) => self.report.redactor.learn(environment),
+                    Command::MaskSecrets(variables) => self.report.redactor.learn(variables),
+                    Command::ReserveIds(ids) => self.report.reserve_ids(&ids),
                     Command::Say(text) => say(text),
                     Command::Explain(text) if self.is_verbose => say(text),
                     Command::Explain(_) => {}

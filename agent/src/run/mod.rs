@@ -120,12 +120,15 @@ fn chosen_suites(
         if !arguments.junit.is_empty() {
             suite.junit.clone_from(&arguments.junit);
         }
+        suite.runs_to_end |= arguments.runs_to_end;
         Suite { harness: arguments.harness.or(suite.harness), ..suite }
     };
     if !arguments.command.is_empty() {
-        let suite =
-            Suite { command: arguments.command.clone(), cwd: ".".into(), ..Suite::default() };
-        return Ok(vec![(arguments.job.suite(config).to_owned(), overridden(suite))]);
+        let name = arguments.job.suite(config);
+        let Suite { epoch, runs_to_end, .. } = config.suites.get(name).cloned().unwrap_or_default();
+        let command = arguments.command.clone();
+        let suite = Suite { command, cwd: ".".into(), epoch, runs_to_end, ..Suite::default() };
+        return Ok(vec![(name.to_owned(), overridden(suite))]);
     }
     let names: Vec<_> = match &arguments.job.suite {
         Some(name) => vec![name],

@@ -89,7 +89,7 @@ impl<'a> RowRun<'a> {
     fn is_mismatched(&self) -> bool {
         let is_of_session =
             |fact: &&str| catalog::lookup(fact).is_some_and(|spec| spec.group == FactGroup::Python);
-        self.row.expect.iter().any(|expect| match expect.condition.evaluate(&self.machine) {
+        self.row.expect.iter().any(|expect| match expect.is_met(&self.machine, &[]) {
             Some(holds) => !holds,
             None => !expect.condition.facts().iter().any(is_of_session),
         })
@@ -100,6 +100,8 @@ impl<'a> RowRun<'a> {
             is_challenge: challenged.is_some(),
             shard: self.arguments.shard,
             attempt: self.arguments.job.attempt,
+            epoch: suite.epoch,
+            runs_to_end: suite.runs_to_end,
             source: self.source,
             origin: origin::detect(&suite.cwd),
             command: suite.command.clone(),

@@ -25,8 +25,15 @@ fn a_failure_that_a_rule_excuses_explains_the_exit_code_and_a_pass_does_not() {
     let excused = project(FAILING, "os._exit(8)");
     excused
         .write("gpumatrix.yml", "rules: [{tests: b, xfail: true}]")
-        .run("--junit out/new.xml -- python harness.py")
+        .run("--runs-to-end --junit out/new.xml -- python harness.py")
         .exits(0);
+    excused.write(
+        "gpumatrix.yml",
+        "rules: [{tests: b, xfail: true}]\nsuites: {all: {runs_to_end: true}}",
+    );
+    excused.run("--junit out/new.xml -- python harness.py").exits(0);
+    excused.write("harness.py", excused.read("harness.py").replace("(8)", "(3)"));
+    excused.run("--junit out/new.xml -- python harness.py").exits(1).says("exit code 3");
     project(r#"<testcase name="a"/>"#, "os._exit(8)")
         .run("--junit out/new.xml -- python harness.py")
         .exits(1)
@@ -48,9 +55,10 @@ fn a_command_that_may_have_left_tests_out_is_not_green() {
     let excused = project(FAILING, "os._exit(1)");
     excused.write("gpumatrix.yml", "rules: [{tests: b, xfail: true}]");
     excused
-        .run("--junit out/new.xml -- python harness.py -x")
-        .exits(1)
-        .says("may have stopped before");
+        .run("--junit out/new.xml -- python harness.py")
+        .exits(4)
+        .says("may have stopped before")
+        .says("--runs-to-end");
     excused
         .run("--junit out/new.xml --junit out/second.xml -- python harness.py")
         .exits(4)

@@ -100,7 +100,7 @@ impl Evidence {
                 }
             }
             for column in suite.columns {
-                let (is_whole, visit) = &mut visits[column.row];
+                let (is_whole, visit) = &mut visits[column.row.0];
                 visit.results.resize(self.tests.len(), 0);
                 column.cells.iter().zip(&*numbers).for_each(|(cell, &number)| {
                     visit.results[number] = crate::matrix::ResultId::encode(cell.result);

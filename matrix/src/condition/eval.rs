@@ -1,11 +1,15 @@
 //! Kleene's three-valued logic: `None` is unknown, and stays so unless the rest decides.
 
 use std::cmp::Ordering;
+use std::ops::Bound::{Included, Unbounded};
 
 use super::{Check, Condition, Literal, Operator};
 use crate::facts::catalog::{self, FactType};
 use crate::facts::{Facts, Value};
 use crate::version;
+
+/// How the name of a fact starts whose value is the answer to a condition.
+const ANSWER: &str = "unmasked: ";
 
 impl Condition {
     pub fn evaluate(&self, facts: &Facts) -> Option<bool> {
@@ -18,9 +22,24 @@ impl Condition {
         }
     }
 
+    /// As `evaluate`, for the facts of a report: where masking changed the answer, they have the real one.
+    pub fn answer(&self, facts: &Facts) -> Option<bool> {
+        let first = facts.known.range::<str, _>((Included(ANSWER), Unbounded)).next();
+        let has_answers = first.is_some_and(|(name, _)| name.starts_with(ANSWER));
+        match has_answers.then(|| facts.known.get(&self.answer_name())).flatten() {
+            Some(&Value::Bool(answer)) => Some(answer),
+            Some(_) => None,
+            None => self.evaluate(facts),
+        }
+    }
+
+    pub(crate) fn answer_name(&self) -> String {
+        format!("{ANSWER}{self}")
+    }
+
     /// Known to be true. Unknown is not.
     pub fn holds(&self, facts: &Facts) -> bool {
-        self.evaluate(facts) == Some(true)
+        self.answer(facts) == Some(true)
     }
 
     /// The values that facts must have for the condition to hold, as far as it spells them out.

@@ -1,6 +1,7 @@
 //! `gpumatrix.yml`: rows, suites, rules and custom facts. Every part is optional, as is the file.
 
 mod declared;
+mod history;
 mod launch;
 mod listing;
 mod row;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 pub use declared::declared_facts;
+pub use history::HistoryPlace;
 pub use launch::SweepSettings;
 pub use listing::ListedSkips;
 pub use suites::{HarnessKind, Suite};
@@ -95,7 +97,6 @@ impl Config {
         let locate = |mistake| document.locate(mistake);
         let sections: Sections = document.tree()?.read().map_err(locate)?;
         let folder = folder_of(Some(path));
-        let is_url = |place: &str| place.contains("://") || place.starts_with("artifacts:");
         let (suites, custom) =
             (sections.suites.into_iter().flatten(), sections.custom.into_iter().flatten());
         let mut config = Self {
@@ -106,8 +107,9 @@ impl Config {
             custom: custom.map(|(Name(name), Command(words))| (name, words)).collect(),
             challenge: sections.challenge.unwrap_or_default(),
             acknowledged: sections.acknowledged.unwrap_or_default(),
-            history: sections.history.map(|place| {
-                if is_url(&place) { place } else { folder.join(place).display().to_string() }
+            history: sections.history.map(|place| match HistoryPlace::of(&place) {
+                HistoryPlace::Folder(own) => folder.join(own).display().to_string(),
+                _ => place,
             }),
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),

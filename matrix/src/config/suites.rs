@@ -15,6 +15,8 @@ pub struct Suite {
     /// Globs of the JUnit files that the command writes.
     pub junit: Vec<String>,
     pub harness: Option<HarnessKind>,
+    pub runs_to_end: bool,
+    pub epoch: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,10 @@ mapping! {
         junit: Vec<String>,
         /// What the command is, where that cannot be told from it.
         harness: Chosen<HarnessKind>,
+        /// With `junit`: whether the command runs every test even after one has failed.
+        runs_to_end: bool,
+        /// Raise it where the suite is meant to shrink. Sizes are compared only within one epoch.
+        epoch: u32,
     }
 }
 
@@ -51,6 +57,8 @@ impl SuiteEntry {
             cwd: self.cwd.map_or(folder.to_owned(), |cwd| folder.join(cwd)),
             junit: self.junit.unwrap_or_default(),
             harness: self.harness.map(|Chosen(harness)| harness),
+            runs_to_end: self.runs_to_end.unwrap_or(false),
+            epoch: self.epoch.unwrap_or(0),
         }
     }
 }

@@ -143,6 +143,37 @@ impl Facts {
         }
     }
 
+    /// A copy with `newer` laid over it.
+    pub fn with(&self, newer: &Self) -> Self {
+        let mut facts = self.clone();
+        facts.overlay(newer);
+        facts
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known.is_empty() && self.unknown.is_empty()
+    }
+
+    /// What [`Facts::patched`] needs to turn the values of `base` into these.
+    pub(crate) fn patch_of(&self, base: &Self) -> Self {
+        let changed =
+            self.known.iter().filter(|&(name, value)| base.known.get(name) != Some(value));
+        let lacking = base.known.keys().filter(|&name| !self.known.contains_key(name));
+        let reason = |name| self.unknown.get(name).cloned().unwrap_or_default();
+        Self {
+            known: changed.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            unknown: lacking.map(|name| (name.clone(), reason(name))).collect(),
+        }
+    }
+
+    pub(crate) fn patched(&self, patch: &Self) -> Self {
+        let mut facts = self.clone();
+        facts.known.retain(|name, _| !patch.unknown.contains_key(name));
+        facts.overlay(patch);
+        facts.unknown.retain(|_, reason| !reason.is_empty());
+        facts
+    }
+
     /// What all of `sets` that know a fact agree on.
     pub fn agreed<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut agreed = Self::default();

@@ -168,7 +168,9 @@ impl Child {
             _ => message,
         };
         match fatal {
-            Some(kind) => Failure { kind, phase: Phase::Call, message, trace: self.text },
+            Some(kind) => {
+                Failure { trace: self.text, ..Failure::fatal(kind, Phase::Call, message) }
+            }
             None => Failure::raised(phase, message, self.text),
         }
     }

@@ -59,7 +59,7 @@ impl Batch {
     fn write(&mut self, report: &mut ReportWriter) {
         let ids = std::mem::take(&mut self.ids);
         if !ids.is_empty() {
-            report.write(Record::Tests { session: self.session, ids, markers: BTreeMap::new() });
+            report.write(Record::tests(self.session, ids, BTreeMap::new()));
         }
         self.attempts.drain(..).for_each(|attempt| report.write(Record::Result(attempt)));
     }

@@ -49,7 +49,7 @@ fn write_column(
     writeln!(
         out,
         r#"<testsuite name="{}/{}" tests="{}" failures="{}" errors="{}" skipped="{}">"#,
-        escaped(&matrix.rows[column.row].id),
+        escaped(&matrix.row(column).id),
         escaped(&suite.name),
         results().count(),
         count("failure"),

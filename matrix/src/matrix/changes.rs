@@ -13,6 +13,22 @@ pub struct Changes {
     pub lost_sessions: Vec<LostSession>,
     pub rows_without_baseline: Vec<String>,
     pub drift: Vec<Drift>,
+    /// What each (row, suite) is held to.
+    #[serde(default)]
+    pub sizes: Vec<Size>,
+    /// The most by which a (row, suite) that votes falls short of that, without being incomplete.
+    #[serde(default)]
+    pub fewer_tests: usize,
+}
+
+/// How much a suite ran on a row, the last time that it was complete.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Size {
+    pub row: String,
+    pub suite: String,
+    pub epoch: u32,
+    pub tests: usize,
+    pub sessions: Vec<Invocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,11 +9,12 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use changes::{ChangeKind, Changes, Drift, FormerXfail, LostSession, TestChange};
+pub use changes::{ChangeKind, Changes, Drift, FormerXfail, LostSession, Size, TestChange};
 pub use file::MAGIC;
 
 use crate::facts::{Device, Facts};
 use crate::observation::{Failure, Observation, Outcome};
+use crate::plan::PlannedRow;
 use crate::problem::Problem;
 use crate::report::{Origin, Source};
 use crate::rule::Rule;
@@ -38,9 +39,48 @@ pub struct Matrix {
     pub rules: Vec<Rule>,
     /// Those that belong to no one row.
     pub problems: Vec<Problem>,
+    #[serde(default)]
+    pub notes: Vec<Note>,
+    #[serde(default)]
+    pub earlier_failures: Vec<EarlierFailure>,
     /// How it differs from the baseline that it was merged with.
     pub changes: Option<Changes>,
 }
+
+/// Why a report does not count, or still does. It has no bearing on the status.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Note {
+    pub row: String,
+    pub suite: String,
+    pub kind: NoteKind,
+    pub message: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum NoteKind {
+    /// A report of another workflow run was set aside.
+    OtherRun,
+    /// A later attempt did not cover an earlier one, so both count.
+    NotReplaced,
+}
+
+/// A failure or problem of an attempt that a later one has replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierFailure {
+    pub row: String,
+    pub suite: String,
+    pub attempt: u32,
+    /// `None` where no test was to blame.
+    pub test: Option<String>,
+    pub message: String,
+}
+
+/// A place in [`Matrix::rows`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RowIndex(pub usize);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
@@ -83,13 +123,25 @@ pub struct Suite {
 /// One suite on one row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
-    /// An index into [`Matrix::rows`].
-    pub row: usize,
+    pub row: RowIndex,
+    /// Sizes are compared only within one.
+    #[serde(default)]
+    pub epoch: u32,
     pub sessions: Vec<Invocation>,
+    /// Of each distinct report. Empty where all have the row's facts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<ReportFacts>,
     pub challenges: Vec<Challenge>,
     /// One for each of the suite's tests.
     #[serde(skip)]
     pub cells: Vec<Cell>,
+}
+
+/// The facts of one report, as patches: the machine's of the row's, and each session's of the machine's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReportFacts {
+    pub machine: Facts,
+    pub sessions: Vec<Facts>,
 }
 
 /// What a skipped test did when its skip was lifted. It has no vote.
@@ -179,19 +231,46 @@ impl Matrix {
     ) -> impl Iterator<Item = Entry<'a>> + Clone {
         suite.columns.iter().filter_map(move |column| {
             let cell = column.cells[test];
-            let (result, row) = (self.result(cell)?, &self.rows[column.row]);
+            let (result, row) = (self.result(cell)?, self.row(column));
             Some(Entry { suite, column, test: &suite.tests[test], row, result, ms: cell.ms })
         })
     }
 
     pub fn column<'a>(&self, suite: &'a Suite, row: &str) -> Option<&'a Column> {
-        suite.columns.iter().find(|column| self.rows[column.row].id == row)
+        suite.columns.iter().find(|column| self.row(column).id == row)
+    }
+
+    pub fn row(&self, column: &Column) -> &Row {
+        &self.rows[column.row.0]
+    }
+
+    pub fn suite(&self, name: &str) -> Option<&Suite> {
+        self.suites.iter().find(|suite| suite.name == name)
+    }
+
+    /// The suite's columns, each with the id of its row.
+    pub fn columns_by_row<'a>(
+        &'a self,
+        suite: &'a Suite,
+    ) -> impl Iterator<Item = (&'a str, &'a Column)> {
+        suite.columns.iter().map(|column| (self.row(column).id.as_str(), column))
+    }
+
+    pub fn results_in<'a>(
+        &'a self,
+        column: &'a Column,
+    ) -> impl Iterator<Item = &'a TestResult> + Clone {
+        column.cells.iter().filter_map(|&cell| self.result(cell))
+    }
+
+    pub(crate) fn tests_run_in(&self, column: &Column) -> usize {
+        self.results_in(column).filter(|result| result.verdict().ran()).count()
     }
 
     /// The suite and number of the test `id`.
     pub fn find(&self, suite: &str, id: &str) -> Option<(&Suite, usize)> {
-        let suite = self.suites.iter().find(|known| known.name == suite)?;
-        Some((suite, suite.tests.binary_search_by(|test| test.as_str().cmp(id)).ok()?))
+        let suite = self.suite(suite)?;
+        Some((suite, suite.find(id)?))
     }
 
     /// Every cell, test by test.
@@ -237,8 +316,8 @@ impl Matrix {
             |row: &Row| Standing { counts: Counts::default(), status: worst_of(&row.problems) };
         let mut standings: Vec<_> = self.rows.iter().map(of_problems).collect();
         for column in self.suites.iter().flat_map(|suite| &suite.columns) {
-            let standing = &mut standings[column.row];
-            for result in column.cells.iter().filter_map(|&cell| self.result(cell)) {
+            let standing = &mut standings[column.row.0];
+            for result in self.results_in(column) {
                 standing.counts.add(result.verdict());
                 standing.status = standing.status.max(result.judgement.status());
             }
@@ -288,7 +367,35 @@ pub struct Standing {
     pub status: Status,
 }
 
+impl Suite {
+    /// The number of the test `id`.
+    pub fn find(&self, id: &str) -> Option<usize> {
+        self.tests.binary_search_by(|test| test.as_str().cmp(id)).ok()
+    }
+}
+
 impl Row {
+    pub(crate) fn unreported(planned: &PlannedRow) -> Self {
+        Self {
+            id: planned.id.clone(),
+            role: Role::Required,
+            source: None,
+            unverified: false,
+            outside_ci: false,
+            attempt: 0,
+            time: 0,
+            machine: planned.facts(),
+            devices: Vec::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add_problems(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        self.problems.extend(problems);
+        self.problems.sort();
+        self.problems.dedup();
+    }
+
     pub fn votes(&self) -> bool {
         self.role == Role::Required
     }

@@ -1,15 +1,19 @@
 //! The files to merge, and what their paths say of them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::problem::Problem;
 use crate::report;
 
+#[derive(Default)]
 pub struct Inputs {
     pub files: Vec<Input>,
     /// What went wrong in the search for them.
     pub problems: Vec<Problem>,
+    /// By row: why a sweep did not get all of its reports.
+    pub lost_rows: BTreeMap<String, String>,
 }
 
 pub struct Input {

@@ -1,37 +1,45 @@
 //! Reports and JUnit files in, one matrix out.
 //!
-//! 1. [`job`] reads each of the [`inputs`] into numbered tests and observations.
-//! 2. [`roster`] drops replaced attempts, and decides which row each job stands for.
-//! 3. [`spellings`] joins the spellings of each test, and [`grid`] judges every attempt.
-//! 4. [`completeness`] says what is missing.
+//! 1. [`file`] reads each of the [`inputs`] into numbered tests and observations.
+//! 2. [`runs`] sets aside the reports of other workflow runs, and second copies.
+//! 3. [`roster`] decides which row each file stands for, and [`attempts`] which files a re-run has replaced.
+//! 4. [`spellings`] joins the spellings of each test, [`judging`] gives every attempt its verdict, and
+//!    [`grid`] lays the rows side by side.
+//! 5. [`problems`] says what is wrong with the files that came, and [`crate::completeness`] what did not come.
 //!
 //! The result does not depend on the order of the inputs.
 
-mod completeness;
+mod attempts;
+mod file;
 mod grid;
 mod inputs;
-mod job;
+mod judging;
+mod problems;
 mod roster;
+mod runs;
 mod spellings;
 
 use std::io::{self, Read};
 use std::path::Path;
 
 pub use inputs::{Input, Inputs};
+pub use runs::Runs;
 
+use crate::completeness;
+use crate::config::Config;
 use crate::matrix::{MAX_CELLS, Matrix};
 use crate::plan::Plan;
 use crate::redact::Redactor;
-use crate::rule::{Rule, RuleSet};
+use crate::rule::RuleSet;
 use crate::text::with_commas;
 
+#[derive(Clone, Copy)]
 pub struct MergeOptions<'a> {
     /// Without one, nothing can be known to be missing.
     pub plan: Option<&'a Plan>,
-    /// Without any, each report is judged by the rules that it ran under.
-    pub rules: Option<&'a [Rule]>,
-    /// The suite of bare JUnit files.
-    pub default_suite: &'a str,
+    /// Where it has no file, each report is judged by the rules that it ran under.
+    pub config: &'a Config,
+    pub runs: Runs<'a>,
     pub redactor: &'a Redactor,
     /// Whether a job is judging its own report, so that the other shards are not its concern.
     pub is_one_job: bool,
@@ -50,50 +58,68 @@ pub enum MergeError {
     TooLarge { rows: usize, tests: usize },
 }
 
-/// Merges the `inputs`, each of which `open` gives a reader for. One that cannot be read becomes a problem of the matrix.
+/// Merges the `inputs`, for each of which `open` gives a reader. One that cannot be read becomes a problem of the matrix.
 pub fn merge<R: Read>(
     inputs: Inputs,
     open: impl Fn(&Path) -> io::Result<R> + Sync,
     options: &MergeOptions,
 ) -> Result<Matrix, MergeError> {
-    let Inputs { files, mut problems } = inputs;
-    let ((read, names), given_rules) = rayon::join(
-        || job::read_all(files, &open, options),
-        || options.rules.map(|rules| RuleSet::new(rules.to_vec())),
+    let Inputs { files, mut problems, lost_rows } = inputs;
+    let config = options.config;
+    let ((readings, names), given_rules) = rayon::join(
+        || file::read_all(files, &open, options),
+        || config.path.is_some().then(|| RuleSet::new(config.rules.clone())),
     );
-    let mut jobs = Vec::new();
-    for job in read {
-        match job {
-            Ok(job) => jobs.extend(job),
+    let mut files = Vec::new();
+    for reading in readings {
+        match reading {
+            Ok(file) => files.extend(file),
             Err(problem) => problems.push(problem),
         }
     }
     if options.is_one_job {
         // A challenge, too, has something to say of itself.
-        for job in &mut jobs {
-            job.header.is_challenge = false;
+        for file in &mut files {
+            file.header.is_challenge = false;
         }
     }
-    let origin = roster::common_origin(&jobs)?;
-    let mut roster = roster::assign(jobs, options.plan);
-    let rules = given_rules.unwrap_or_else(|| RuleSet::new(roster::recorded_rules(&roster)));
-    let tests = spellings::join(names.into_ids(), options.redactor);
-    if roster.len() * tests.ids.len() > MAX_CELLS {
-        return Err(MergeError::TooLarge { rows: roster.len(), tests: tests.ids.len() });
+
+    let (files, mut notes) = runs::select(files, options.runs);
+    let origin = runs::common_origin(&files)?;
+    let mut roster = roster::assign(files, options);
+    for row in &mut roster {
+        notes.extend(attempts::drop_replaced(row, &names));
     }
-    let (suites, results) = grid::judge_all(&mut roster, &tests, &rules, options.rules.is_none());
+    let uses_own_rules = given_rules.is_none();
+    let rules = given_rules.unwrap_or_else(|| RuleSet::new(roster::recorded_rules(&roster)));
+    let tests = spellings::join(names, &rules, options.redactor);
+    if roster.len() * tests.len() > MAX_CELLS {
+        return Err(MergeError::TooLarge { rows: roster.len(), tests: tests.len() });
+    }
+
+    let rows: Vec<_> = roster.iter().map(roster::RowFiles::row).collect();
+    let judge = judging::Judge { tests: &tests, rules: &rules, uses_own_rules, config };
+    let earlier_failures = roster.iter().flat_map(|row| judge.earlier_failures(row)).collect();
+    let (suites, results) = grid::lay_out(&mut roster, &rows, &judge);
     let mut matrix = Matrix {
         origin,
-        planned: options.plan.is_some(),
+        planned: false,
         is_partial: options.plan.is_some_and(|plan| plan.is_partial),
         tier: options.plan.and_then(|plan| plan.tier.clone()),
-        rows: roster.iter().map(roster::Member::row).collect(),
+        rows,
         suites,
         results,
         rules: rules.rules().to_vec(),
         problems,
+        notes,
+        earlier_failures,
         changes: None,
     };
-    completeness::check(&mut matrix, &roster, options);
+    problems::add(&mut matrix, &roster, lost_rows, options);
+    let is_shard = roster.iter().flat_map(|row| &row.files).any(|file| file.header.shard.is_some());
+    if !(options.is_one_job && is_shard) {
+        completeness::check(&mut matrix, options.plan);
+    }
+    problems::mask(&mut matrix, options.redactor);
     Ok(matrix)
 }

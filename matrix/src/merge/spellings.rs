@@ -1,38 +1,92 @@
-//! Joins the spellings that mean the same test.
+//! Joins the *names* in the files, which may spell one test in several ways, into *tests*.
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::file::NameId;
 use crate::redact::Redactor;
-use crate::test_id;
+use crate::rule::RuleSet;
+use crate::{mask, test_id};
+
+/// A place among the sorted tests of all suites.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct TestId(u32);
+
+impl TestId {
+    pub(super) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// The tests that all the names come down to.
 pub(super) struct Tests {
-    /// Sorted.
-    pub(super) ids: Vec<String>,
-    /// For each name, its index in `ids`.
-    pub(super) of_name: Vec<u32>,
-    /// For each name, whether it joined a node id only by the end of that.
-    pub(super) is_guess: Vec<bool>,
+    /// Masked, and sorted.
+    ids: Vec<String>,
+    /// For each test, the rules that name its stored id.
+    naming: Vec<Vec<u32>>,
+    /// As the files had them, where this merge has masked more.
+    stored_ids: HashMap<TestId, String>,
+    of_name: Vec<TestId>,
+    is_guess: Vec<bool>,
 }
 
-pub(super) fn join(mut names: Vec<String>, redactor: &Redactor) -> Tests {
-    names.par_iter_mut().for_each(|name| {
-        if let std::borrow::Cow::Owned(redacted) = redactor.name(name) {
-            *name = redacted;
-        }
-    });
+impl Tests {
+    pub(super) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(super) fn of(&self, name: NameId) -> TestId {
+        self.of_name[name.index()]
+    }
+
+    /// Whether the name joined a node id only by the end of that.
+    pub(super) fn is_guess(&self, name: NameId) -> bool {
+        self.is_guess[name.index()]
+    }
+
+    pub(super) fn id(&self, test: TestId) -> &str {
+        &self.ids[test.index()]
+    }
+
+    pub(super) fn stored_id(&self, test: TestId) -> &str {
+        self.stored_ids.get(&test).unwrap_or(&self.ids[test.index()])
+    }
+
+    pub(super) fn rules_naming(&self, test: TestId) -> &[u32] {
+        &self.naming[test.index()]
+    }
+}
+
+pub(super) fn join(mut names: Vec<String>, rules: &RuleSet, redactor: &Redactor) -> Tests {
     let mut is_guess = vec![false; names.len()];
     respell_as_node_ids(&mut names, &mut is_guess);
+    let mut real_ids = mask::Ids::mask_all(&mut names, redactor);
     let mut sorted: Vec<_> = names.into_iter().zip(0..).collect();
     sorted.par_sort_unstable();
-    let mut tests = Tests { ids: Vec::new(), of_name: vec![0; sorted.len()], is_guess };
+    let mut tests = Tests {
+        ids: Vec::new(),
+        naming: Vec::new(),
+        stored_ids: HashMap::default(),
+        of_name: vec![TestId::default(); sorted.len()],
+        is_guess,
+    };
     for (id, name) in sorted {
         if tests.ids.last() != Some(&id) {
+            tests
+                .stored_ids
+                .extend(real_ids.remove(&name).map(|real| (TestId::at(tests.ids.len()), real)));
             tests.ids.push(id);
         }
-        tests.of_name[name] = tests.ids.len() as u32 - 1;
+        tests.of_name[name] = TestId::at(tests.len() - 1);
     }
+    let each = (0..tests.len())
+        .into_par_iter()
+        .map(|test| rules.naming(tests.stored_id(TestId::at(test))));
+    tests.naming = each.collect();
     tests
 }
 

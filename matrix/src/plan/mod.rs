@@ -2,6 +2,7 @@
 
 pub(crate) mod conventions;
 mod launch;
+mod requirement;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,11 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use launch::{Launch, Route};
+pub use requirement::Requirement;
 
 use crate::condition::Condition;
 use crate::diagnostic::newer_format;
-use crate::facts::{Facts, Value};
-use crate::problem::{Problem, ProblemKind};
+use crate::facts::Facts;
 use crate::text::suggestion;
 
 const VERSION: u32 = 1;
@@ -59,12 +60,38 @@ pub struct PlannedRow {
     pub listed_in: Option<PathBuf>,
 }
 
-/// Something that a runner must be, to stand for its row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Requirement {
-    pub condition: Condition,
-    /// The row's key and value that ask for it, unless it was written as a condition.
-    pub key: Option<(String, String)>,
+/// A report that was not probed in CI. It fills a planned row only if the row says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SecondHand {
+    Declared,
+    OutsideCi,
+}
+
+impl SecondHand {
+    pub(crate) const ALL: [Self; 2] = [Self::Declared, Self::OutsideCi];
+
+    pub(crate) fn of(is_declared: bool, is_outside_ci: bool) -> Option<Self> {
+        is_declared.then_some(Self::Declared).or(is_outside_ci.then_some(Self::OutsideCi))
+    }
+
+    /// The id under which it is shown, where the planned `row` does not accept it.
+    pub(crate) fn extra_row(self, row: &str) -> String {
+        match self {
+            Self::Declared => format!("{row}+declared"),
+            Self::OutsideCi => format!("{row}+local"),
+        }
+    }
+
+    pub(crate) fn refusal(self) -> &'static str {
+        match self {
+            Self::Declared => {
+                "one came with declared facts, and counts only if the row has `facts`"
+            }
+            Self::OutsideCi => {
+                "one came from outside CI, and counts only if the row has `outside_ci: true`"
+            }
+        }
+    }
 }
 
 impl Plan {
@@ -144,21 +171,8 @@ impl PlannedRow {
     }
 
     /// Whether a report of that kind can fill the row.
-    pub(crate) fn accepts(&self, is_declared: bool, is_outside_ci: bool) -> bool {
-        self.declared.is_some() || !is_declared && (self.outside_ci || !is_outside_ci)
-    }
-
-    /// A problem for each suite that the row must report and that is not among `reported`.
-    pub(crate) fn missing_suites(&self, reported: &[&str]) -> Vec<Problem> {
-        let missing = || Problem::new(ProblemKind::Missing, "no report");
-        if self.suites.is_empty() && reported.is_empty() {
-            return vec![missing()];
-        }
-        self.suites
-            .iter()
-            .filter(|suite| !reported.contains(&suite.as_str()))
-            .map(|suite| missing().in_suite(suite))
-            .collect()
+    pub(crate) fn accepts(&self, kind: SecondHand) -> bool {
+        self.declared.is_some() || kind == SecondHand::OutsideCi && self.outside_ci
     }
 
     /// The `row.KEY` facts.
@@ -190,36 +204,5 @@ impl PlannedRow {
         facts.set("gpu.count", 0);
         fails_with_one
             && self.expect.iter().all(|expect| expect.condition.evaluate(&facts) != Some(false))
-    }
-}
-
-impl Requirement {
-    /// Why `facts` do not meet the requirement, if they do not. Unknown does not meet it.
-    pub fn unmet(&self, facts: &Facts) -> Option<String> {
-        if self.condition.holds(facts) {
-            return None;
-        }
-        let found = self.condition.facts().first().and_then(|fact| facts.get(fact));
-        Some(match (&self.key, found) {
-            (Some((key, wanted)), Some(found)) => {
-                let shouts =
-                    !wanted.chars().any(char::is_lowercase) && matches!(found, Value::Text(_));
-                let found =
-                    if shouts { found.to_string().to_uppercase() } else { found.to_string() };
-                format!("wanted {wanted}, found {found} ({key})")
-            }
-            (Some((key, wanted)), None) => {
-                format!("wanted {wanted} ({key}), but {}", self.condition.evidence(facts))
-            }
-            (None, _) => {
-                format!("wanted {}, found that {}", self.condition, self.condition.evidence(facts))
-            }
-        })
-    }
-}
-
-impl From<Condition> for Requirement {
-    fn from(condition: Condition) -> Self {
-        Self { condition, key: None }
     }
 }

@@ -16,12 +16,13 @@ pub use write::ReportWriter;
 
 use crate::exit_status::ExitStatus;
 use crate::facts::{Device, Facts};
-use crate::observation::Observation;
+use crate::observation::{Observation, RealMatches};
 use crate::plan::Requirement;
 use crate::problem::Problem;
 use crate::rule::Rule;
 
-pub const VERSION: u32 = 1;
+/// Version 2 only adds fields, so one reader serves both.
+pub const VERSION: u32 = 2;
 pub const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 pub const EXTENSION: &str = "jsonl";
 
@@ -38,6 +39,9 @@ pub enum Record {
         /// The numbers of the tests that carry each pytest marker.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         markers: BTreeMap<String, Vec<u32>>,
+        /// For masked ids, by number: the patterns of rules that match the real id differently.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        real_matches: BTreeMap<u32, RealMatches>,
     },
     /// What a sharded session collected, and the part of it that this shard took.
     Share {
@@ -61,7 +65,13 @@ pub enum Record {
     End(Closing),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+impl Record {
+    pub fn tests(session: u32, ids: Vec<String>, markers: BTreeMap<String, Vec<u32>>) -> Self {
+        Self::Tests { session, ids, markers, real_matches: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Header {
     pub version: u32,
     /// The release that wrote it.
@@ -71,6 +81,19 @@ pub struct Header {
     pub suite: String,
     pub shard: Option<Shard>,
     pub attempt: u32,
+    /// The workflow's job, and the runner that took it. The run is in `origin`.
+    #[serde(default)]
+    pub job: Option<String>,
+    #[serde(default)]
+    pub runner: Option<String>,
+    /// Random. Only a copy of this report has the same.
+    #[serde(default)]
+    pub invocation: Option<String>,
+    /// The suite's, as the config has them.
+    #[serde(default)]
+    pub epoch: u32,
+    #[serde(default)]
+    pub runs_to_end: bool,
     /// Whether this is a run of `--challenge-skips`, which has no vote.
     #[serde(default)]
     pub is_challenge: bool,
@@ -94,6 +117,11 @@ impl Header {
             suite,
             shard: None,
             attempt: 1,
+            job: None,
+            runner: None,
+            invocation: None,
+            epoch: 0,
+            runs_to_end: false,
             is_challenge: false,
             source: Source::Unverified,
             origin: Origin::default(),
@@ -164,7 +192,7 @@ impl Origin {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionInfo {
     /// `pytest`, `gtest` or `junit`.
     pub harness: String,
@@ -175,6 +203,17 @@ pub struct SessionInfo {
     pub python: Facts,
     /// The name of the JUnit file that the session writes as well.
     pub junit: Option<String>,
+}
+
+impl SessionInfo {
+    /// That of a JUnit file.
+    pub fn imported(folder: String, arguments: Vec<String>) -> Self {
+        Self { harness: "junit".into(), folder, arguments, ..Self::default() }
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.harness == "junit"
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -188,14 +227,13 @@ pub struct Attempt {
     pub seen: Observation,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Closing {
     /// How the command ended, the last time that it ran.
     pub command: Option<ExitStatus>,
-    /// How a script ended, if it failed in a way that one of its sessions did too.
+    /// How a script or a `--junit` command ended, if its failed tests may be why.
     ///
-    /// That session's verdicts explain it only while they are not green: otherwise the script may
-    /// have stopped before a later session.
+    /// They explain it only while they are not green: otherwise it may have stopped before a later test.
     pub script_failure: Option<ExitStatus>,
 }
 

@@ -175,11 +175,24 @@ fn a_matrix_file_reads_back_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_matrix_file_is_refused_before_its_lists_take_memory() {
+    let refusal = |body: Vec<u8>| {
+        let packed = zstd::encode_all(&body[..], 1).unwrap();
+        Matrix::decode(&[b"gpumatrix matrix 2\n", &packed[..]].concat()[..]).unwrap_err()
+    };
+    assert!(refusal(b"0,".repeat(32_000_002)).contains("limit of 32,000,000"));
+    let mut body =
+        serde_json::to_vec(&merged("", &[("a.jsonl", plain("a", &["passed x"]))])).unwrap();
+    body.extend(b"\n\xff\xff\xff\x7f");
+    assert!(refusal(body).contains("do not fit"));
+}
+
+#[test]
 fn newer_formats_are_refused() {
     assert!(
-        Matrix::decode(&b"gpumatrix matrix 2\n"[..]).unwrap_err().contains("upgrade gpumatrix")
+        Matrix::decode(&b"gpumatrix matrix 3\n"[..]).unwrap_err().contains("upgrade gpumatrix")
     );
-    let matrix = merged("", &[("a.jsonl", r#"{"report": {"version": 2, "other": "shape"}}"#)]);
+    let matrix = merged("", &[("a.jsonl", r#"{"report": {"version": 3, "other": "shape"}}"#)]);
     assert!(
         matrix.status() == Status::Incomplete && problems(&matrix)[0].contains("upgrade gpumatrix")
     );

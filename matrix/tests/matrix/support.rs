@@ -5,7 +5,7 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::diagnostic::{FileError, InputError};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::{Input, Inputs, MergeError, MergeOptions, merge};
+use gpumatrix_matrix::merge::{Input, Inputs, MergeError, MergeOptions, Runs, merge};
 use gpumatrix_matrix::redact::Redactor;
 use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
@@ -65,8 +65,8 @@ pub(crate) fn try_merged(
     let plan = config.plan(None).unwrap();
     let options = MergeOptions {
         plan: plan.as_ref(),
-        rules: Some(&config.rules),
-        default_suite: config.default_suite(),
+        config: &config,
+        runs: Runs::Latest,
         redactor: &Redactor::default(),
         is_one_job: false,
     };
@@ -75,7 +75,7 @@ pub(crate) fn try_merged(
         .map(|(name, contents)| (Path::new("in").join(name), contents.as_ref()))
         .collect();
     let found = files.keys().filter_map(|path| Input::new("in".as_ref(), path));
-    merge(Inputs { files: found.collect(), problems: Vec::new() }, |path| Ok(files[path]), &options)
+    merge(Inputs { files: found.collect(), ..Inputs::default() }, |path| Ok(files[path]), &options)
 }
 
 pub(crate) fn merged(config: &str, files: &[(&str, impl AsRef<[u8]>)]) -> Matrix {

@@ -3,6 +3,7 @@
 use gpumatrix_host::console::say;
 use gpumatrix_host::{block_on, environment};
 use gpumatrix_matrix::audit::{Evidence, explain};
+use gpumatrix_matrix::completeness;
 use gpumatrix_matrix::condition::Condition;
 use gpumatrix_matrix::config::{Config, check_name, parse_name};
 use gpumatrix_matrix::plan::Plan;
@@ -105,13 +106,21 @@ impl Bot<'_> {
             .github
             .artifacts("actions", MATRIX_ARTIFACT, 1, |artifact| artifact.is_from_commit(head))
             .await?;
-        let Some(matrix) = self.github.first_matrix(&artifacts).await else {
+        let Some(mut matrix) = self.github.first_matrix(&artifacts).await else {
             return Ok(Reply::NoMatrix { commit: head.clone() });
         };
-        let baseline =
-            self.github.baseline(&self.pull.base.branch, MATRIX_ARTIFACT, &matrix.origin).await?;
+        // The matrix is the pull request's own claim.
+        let plan = self.config.plan(matrix.tier.as_deref()).or_else(|_| self.config.plan(None));
+        completeness::check(&mut matrix, plan.ok().flatten().as_ref());
         let mut evidence = Evidence::default();
-        baseline.into_iter().chain([matrix]).for_each(|matrix| evidence.add(matrix));
+        let latest = |baseline| {
+            evidence.add(baseline);
+            false
+        };
+        self.github
+            .baselines(&self.pull.base.branch, MATRIX_ARTIFACT, &matrix.origin, latest)
+            .await?;
+        evidence.add(matrix);
         let (explanations, total) = explain(&evidence.sorted(), test, super::explain::MOST_TESTS);
         Ok(Reply::Explained {
             asked: test.to_owned(),

@@ -27,6 +27,7 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
     machine.overlay(&row.facts());
     let header = Header {
         attempt: job.attempt,
+        epoch: config.suites.get(job.suite(config)).map_or(0, |suite| suite.epoch),
         source,
         origin: origin::detect(".".as_ref()),
         machine,
@@ -39,7 +40,7 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
         junit::import(
             file,
             std::fs::File::open(file),
-            SessionInfo { harness: "junit".into(), folder: ".".into(), ..SessionInfo::default() },
+            SessionInfo::imported(".".into(), Vec::new()),
             &mut report,
         );
     }

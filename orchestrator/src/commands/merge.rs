@@ -1,18 +1,18 @@
 use std::path::PathBuf;
 
 use gpumatrix_host::console::say;
-use gpumatrix_host::reports::merge;
+use gpumatrix_host::reports;
 use gpumatrix_host::{block_on, environment, files, load, origin};
-use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::matrix::{Changes, Matrix};
-use gpumatrix_matrix::merge::MergeOptions;
+use gpumatrix_matrix::config::{Config, HistoryPlace};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::merge::{MergeOptions, Runs};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::verdict::Status;
 use miette::miette;
 
+use super::baseline::BaselineArgs;
 use super::show::{Format, show};
-use crate::history::Store;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,7 +22,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     plan: PlanArgs,
     #[command(flatten)]
-    keeping: Keeping,
+    baseline: BaselineArgs,
+    /// Count the reports of this workflow run. It can be repeated [default: this run, or else the latest]
+    #[arg(long = "run", value_name = "ID")]
+    runs: Vec<u64>,
     /// Where to write the matrix
     #[arg(short, long, value_name = "MATRIX")]
     output: Option<PathBuf>,
@@ -53,99 +56,46 @@ impl PlanArgs {
     }
 }
 
-/// What a new matrix is compared with, and where it is kept.
-#[derive(clap::Args)]
-pub(crate) struct Keeping {
-    /// An earlier matrix to compare with [default: the history's latest of the default branch]
-    #[arg(long, value_name = "MATRIX")]
-    baseline: Option<PathBuf>,
-    /// Store the matrix there: a folder, or s3://BUCKET/PREFIX [default: the config's]
-    #[arg(long, value_name = "URL")]
-    history: Option<String>,
-}
-
-impl Keeping {
-    pub(crate) fn history<'a>(&'a self, config: &'a Config) -> Option<&'a str> {
-        // Workflows upload artifacts themselves.
-        self.history
-            .as_deref()
-            .or(config.history.as_deref().filter(|history| !history.starts_with("artifacts:")))
-    }
-
-    /// Opens both before the work, so that a mistake in either costs nothing.
-    pub(crate) fn open(
-        &self,
-        history: Option<&str>,
-    ) -> miette::Result<(Option<Matrix>, Option<Store>)> {
-        Ok((
-            self.baseline.as_deref().map(load::matrix).transpose()?,
-            history.map(Store::create).transpose()?,
-        ))
-    }
-}
-
-/// Compares and stores `matrix`. The status says whether that worked, which is no reason to lose the results.
-pub(crate) async fn keep(
-    matrix: &mut Matrix,
-    baseline: Option<Matrix>,
-    store: Option<&Store>,
-) -> Status {
-    matrix.changes = match (baseline, store) {
-        (Some(baseline), _) => Some(Changes::between(&baseline, matrix)),
-        (None, Some(store)) => store
-            .compare(matrix)
-            .await
-            .map_err(|error| say(format_args!("no baseline: {error}")))
-            .unwrap_or_default(),
-        (None, None) => None,
-    };
-    match store {
-        Some(store) if let Err(error) = store.put(matrix).await => {
-            say(format_args!("the matrix is not in the history: {error}"));
-            Status::Incomplete
-        }
-        _ => Status::Passed,
-    }
-}
-
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
     let inputs = arguments.paths.iter().chain(&arguments.plan.plan).map(PathBuf::as_path);
     super::refuse_to_overwrite(arguments.output.as_deref(), inputs.chain(config.files()))?;
     let plan = arguments.plan.load(config)?;
-    let history = arguments.keeping.history(config);
-    let (baseline, store) = arguments.keeping.open(history)?;
-    let mut matrix = merged(&arguments.paths, plan.as_ref(), config)?;
-    let kept = block_on(async { Ok(keep(&mut matrix, baseline, store.as_ref()).await) })?;
+    let history = arguments.baseline.history(config);
+    let own_runs = environment::workflow_runs();
+    let wanted = if arguments.runs.is_empty() { &own_runs } else { &arguments.runs };
+    let options = MergeOptions {
+        plan: plan.as_ref(),
+        config,
+        runs: if wanted.is_empty() { Runs::Latest } else { Runs::These(wanted) },
+        redactor: &super::redactor(config),
+        is_one_job: false,
+    };
+    let (matrix, kept) = block_on(async {
+        let baseline = arguments.baseline.open(history)?;
+        let mut matrix = reports::merge(reports::find(&arguments.paths), &options)?;
+        if matrix.origin.time == 0 {
+            // Bare JUnit says nothing of itself, so the job that merges it speaks for it.
+            matrix.origin = origin::detect(".".as_ref());
+        }
+        if matrix.origin.run_id.is_some() && !arguments.runs.is_empty() {
+            // The run that chose the reports answers for them.
+            matrix.origin.run_id = own_runs.first().copied().or(matrix.origin.run_id);
+        }
+        let kept = baseline.compare_and_store(&mut matrix, plan.as_ref()).await;
+        Ok((matrix, kept))
+    })?;
     if let Some(path) = &arguments.output {
         files::save_matrix(&matrix, path)?;
     }
     if !matches!(arguments.format, Format::Text) {
         diagnose(&matrix);
     }
+    // The page would download a month of artifacts for its trends.
+    let history = history.filter(|it| !matches!(HistoryPlace::of(it), HistoryPlace::Artifacts(_)));
     let status = show(&matrix, arguments.format, config, history);
     // Freeing a million cells one by one would only delay the exit.
     std::mem::forget(matrix);
     Ok(status?.max(kept))
-}
-
-pub(crate) fn merged(
-    paths: &[PathBuf],
-    plan: Option<&Plan>,
-    config: &Config,
-) -> miette::Result<Matrix> {
-    let options = MergeOptions {
-        plan,
-        is_one_job: false,
-        rules: config.path.as_ref().map(|_| &config.rules[..]),
-        default_suite: config.default_suite(),
-        redactor: &environment::redactor(),
-    };
-    let mut matrix = merge(paths, &options)?;
-    if matrix.origin.time == 0 {
-        // Bare JUnit says nothing of itself, so the job that merges it speaks for it.
-        matrix.origin = origin::detect(".".as_ref());
-    }
-    Ok(matrix)
 }
 
 /// What the text format would have said, for whoever reads only the log.
@@ -165,6 +115,9 @@ fn diagnose(matrix: &Matrix) {
             problem.message,
             suite.unwrap_or_default()
         ));
+    }
+    for note in &matrix.notes {
+        say(format_args!("{}: {}", note.row, note.message));
     }
     if !matrix.planned {
         say("there is no plan, so gpumatrix cannot know whether a row is missing");

@@ -1,6 +1,7 @@
 //! One file for each command: its arguments, and what joins the libraries for it.
 
 pub(crate) mod audit;
+mod baseline;
 pub(crate) mod bot;
 pub(crate) mod check;
 pub(crate) mod explain;
@@ -22,6 +23,7 @@ use gpumatrix_host::environment;
 use gpumatrix_host::files::read_text;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::diagnostic::FileError;
+use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_templates::markdown::Templates;
 
 /// Appends to the file that the Actions runner names in `variable`, if it does.
@@ -61,4 +63,11 @@ fn templates(config: &Config) -> Result<Templates, FileError> {
         }
     }
     Ok(templates)
+}
+
+/// Knows the secrets of this process, and those that the config gives to rows.
+pub(crate) fn redactor(config: &Config) -> Redactor {
+    let mut redactor = environment::redactor();
+    redactor.learn(config.rows.iter().flat_map(|row| &row.launch.env));
+    redactor
 }

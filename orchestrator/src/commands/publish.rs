@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use gpumatrix_host::console::{print_text, say};
 use gpumatrix_host::environment::is_github_actions;
 use gpumatrix_host::{block_on, environment, load};
+use gpumatrix_matrix::completeness::{self, Jobs};
 use gpumatrix_matrix::config::{Config, parse_name};
-use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
@@ -131,21 +132,41 @@ async fn trusted_matrix(
     if event.is_second_stage() {
         (matrix.planned, matrix.changes) = (false, None);
     }
+    let runs = environment::workflow_runs();
+    if let Some(run) = matrix.origin.run_id.filter(|run| !runs.is_empty() && !runs.contains(run))
+        && matrix.origin.event.as_deref() != Some("sweep")
+    {
+        let message = format!("the matrix is of workflow run {run}, and not of this one");
+        matrix.problems.push(Problem::new(ProblemKind::Missing, message));
+    }
     if let Some(plan) = arguments
         .plan
         .load(config)?
         .filter(|_| event.is_second_stage() || arguments.plan.is_given())
     {
-        plan.enforce(&mut matrix);
+        completeness::check(&mut matrix, Some(&plan));
     }
-    let jobs = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion"));
-    // A row with no vote fails its job too.
-    let is_unexplained = || matrix.standings().iter().all(|row| row.status == Status::Passed);
-    if let Some(ending) = jobs.filter(|&ending| ending != "success" && is_unexplained()) {
-        let message = format!("the test jobs ended as `{ending}`, and no report says why");
-        matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
+    if let Some(ending) = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion")) {
+        let mut failed_rows = Vec::new();
+        // Only the jobs themselves tell whether it was just a row with no vote that failed.
+        if ending == "failure"
+            && matrix.status() == Status::Passed
+            && let Some((github, &run)) = github.zip(runs.last())
+        {
+            failed_rows = rows_with_failed_jobs(github, run, &matrix).await;
+        }
+        completeness::check_jobs(&mut matrix, &Jobs { ending, failed_rows: &failed_rows });
     }
     Ok(matrix)
+}
+
+async fn rows_with_failed_jobs(github: &GitHub, run: u64, matrix: &Matrix) -> Vec<String> {
+    let jobs = github.jobs(run).await.unwrap_or_else(|error| {
+        say(format_args!("cannot tell which jobs failed: {error}"));
+        Vec::new()
+    });
+    let rows = matrix.rows.iter().map(|row| row.id.clone());
+    rows.filter(|row| jobs.iter().any(|job| job.has_failed() && job.is_of(row))).collect()
 }
 
 struct Publisher<'a> {
@@ -204,7 +225,7 @@ impl Publisher<'_> {
             pull = self
                 .attempt("the pull request's head is not known", github.pull_request(number).await);
         }
-        self.compare_with_base(github, pull.as_ref()).await;
+        self.compare_with_base(github, pull.as_ref()).await?;
         let text = self.text(COMMENT_BYTES)?;
         super::append_to_job_file("GITHUB_STEP_SUMMARY", &text)?;
 
@@ -254,28 +275,25 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// A baseline only adds detail, so doing without one is no failure.
-    async fn compare_with_base(&mut self, github: &GitHub, pull: Option<&PullRequest>) {
+    /// A project has no baseline at first, so doing without one is no failure.
+    async fn compare_with_base(
+        &mut self,
+        github: &GitHub,
+        pull: Option<&PullRequest>,
+    ) -> miette::Result<()> {
         if self.matrix.changes.is_some() || !is_github_actions() && self.is_of_sweep() {
-            return;
+            return Ok(());
         }
-        let branch = match pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch()) {
-            Some(branch) => Ok(branch.to_owned()),
-            None => github.default_branch().await,
-        };
-        let Ok(branch) = branch.map_err(|error| say(format_args!("no baseline: {error}"))) else {
-            return;
-        };
-        match github.baseline(&branch, &self.arguments.artifact, &self.matrix.origin).await {
-            Ok(Some(baseline)) => {
-                self.matrix.changes = Some(Changes::between(&baseline, &self.matrix));
-            }
-            Ok(None) => say(format_args!(
-                "no baseline: {branch} has no artifact `{}`",
-                self.arguments.artifact
-            )),
+        let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
+        match github.compare(branch, &self.arguments.artifact, &self.matrix).await {
+            Ok(changes) => self.matrix.changes = Some(changes),
             Err(error) => say(format_args!("no baseline: {error}")),
         }
+        completeness::check_sizes(
+            &mut self.matrix,
+            self.arguments.plan.load(self.config)?.as_ref(),
+        );
+        Ok(())
     }
 
     async fn comment(

@@ -3,15 +3,17 @@ use std::path::PathBuf;
 use clap::{Args as _, FromArgMatches};
 use gpumatrix_agent::run::RunArgs;
 use gpumatrix_host::console::say;
-use gpumatrix_host::{block_on, environment, files, origin};
-use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_host::reports;
+use gpumatrix_host::{block_on, files, origin};
+use gpumatrix_matrix::config::{Config, HistoryPlace};
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::merge::{Inputs, MergeOptions, Runs};
 use gpumatrix_matrix::report::Origin;
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;
 use miette::{bail, miette};
 
-use super::merge::{Keeping, keep, merged};
+use super::baseline::BaselineArgs;
 use super::plan::Selection;
 use super::show::{Format, show};
 use crate::history;
@@ -31,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     challenge_skips: bool,
     #[command(flatten)]
-    keeping: Keeping,
+    baseline: BaselineArgs,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Further options for each row's `run`, such as `-j 8`
@@ -56,45 +58,39 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     }
     plan.left_out.extend(unreachable);
     let usual = config.folder().join(history::DEFAULT_FOLDER).to_string_lossy().into_owned();
-    let history = arguments.keeping.history(config).unwrap_or(&usual);
-    let (baseline, store) = arguments.keeping.open(Some(history))?;
+    // Nobody would upload a sweep's matrix.
+    let is_writable = |place: &&str| !matches!(HistoryPlace::of(place), HistoryPlace::Artifacts(_));
+    let history = arguments.baseline.history(config).filter(is_writable).unwrap_or(&usual);
+    let baseline = arguments.baseline.open(Some(history))?;
     let origin = Origin { event: Some("sweep".into()), ..origin::detect(config.folder()) };
     let folder = Folder::open(&arguments.output, &origin, arguments.resume)?;
     let mut options = arguments.options.clone();
     options.extend(arguments.challenge_skips.then(|| "--challenge-skips".to_owned()));
 
     let (matrix, kept) = block_on(async {
-        let mut shortfalls = sweep::run(
+        let lost_rows = sweep::run(
             &plan.rows,
             config,
             &folder,
             &origin,
             &options,
-            history.starts_with("s3://"),
+            matches!(HistoryPlace::of(history), HistoryPlace::Bucket { .. }),
         )
         .await?;
         let rows = plan.rows.iter().map(|row| folder.row(&row.id));
-        let mut matrix = merged(
-            &rows.filter(RowFolder::has_reports).map(|row| row.reports()).collect::<Vec<_>>(),
-            Some(&plan),
+        let folders: Vec<_> =
+            rows.filter(RowFolder::has_reports).map(|row| row.reports()).collect();
+        let inputs =
+            Inputs { lost_rows: lost_rows.into_iter().collect(), ..reports::find(&folders) };
+        let options = MergeOptions {
+            plan: Some(&plan),
             config,
-        )?;
-        matrix.origin = origin;
-        let redactor = environment::redactor();
-        for row in &mut matrix.rows {
-            if let Some(cause) = shortfalls.remove(&row.id) {
-                // The cause says all that these would.
-                row.problems.retain(|problem| {
-                    ![ProblemKind::Missing, ProblemKind::CutOff, ProblemKind::Interrupted]
-                        .contains(&problem.kind)
-                });
-                row.problems.insert(
-                    0,
-                    Problem::new(ProblemKind::Infrastructure, redactor.text(&cause, 1000)),
-                );
-            }
-        }
-        let kept = keep(&mut matrix, baseline, store.as_ref()).await;
+            runs: Runs::All,
+            redactor: &super::redactor(config),
+            is_one_job: false,
+        };
+        let mut matrix = Matrix { origin, ..reports::merge(inputs, &options)? };
+        let kept = baseline.compare_and_store(&mut matrix, Some(&plan)).await;
         Ok((matrix, kept))
     })?;
     let saved = files::save_matrix(&matrix, &folder.matrix()).map(|()| {

@@ -7,7 +7,6 @@ use gpumatrix_matrix::config::{Config, parse_duration};
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;
 use miette::miette;
-use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::merge::PlanArgs;
@@ -25,18 +24,6 @@ pub(crate) struct Args {
     deadline: Duration,
 }
 
-#[derive(Deserialize)]
-struct Page {
-    jobs: Vec<Job>,
-}
-
-/// The API tells no matrix values, so a job is known by the row's id in its name.
-#[derive(Deserialize)]
-struct Job {
-    name: String,
-    status: String,
-}
-
 /// It succeeds at the deadline too: the merge that follows says which rows are missing.
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
     let plan =
@@ -46,23 +33,17 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         .ok_or_else(|| miette!("GITHUB_RUN_ID must be set"))?;
     block_on(async {
         let (github, deadline) = (GitHub::required()?, Instant::now() + arguments.deadline);
-        let route = github.route(format!("actions/runs/{run}/jobs"));
         loop {
             let mut waiting: Vec<_> = plan.rows.iter().map(|row| row.id.as_str()).collect();
-            let listed = github.pages(&route, |Page { jobs }| {
-                let words = || {
-                    jobs.iter()
-                        .filter(|job| job.status == "completed")
-                        .flat_map(|job| job.name.split([' ', '(', ')', ',']))
-                };
-                waiting.retain(|&row| !words().any(|word| word == row));
-                true
-            });
-            match listed.await {
+            match github.jobs(run).await {
                 Err(error) if error.is_refusal() => return Err(error.into()),
                 Err(error) => say(error),
-                Ok(()) if waiting.is_empty() => return Ok(Status::Passed),
-                Ok(()) => {}
+                Ok(jobs) => {
+                    waiting.retain(|row| !jobs.iter().any(|job| job.has_ended() && job.is_of(row)));
+                }
+            }
+            if waiting.is_empty() {
+                return Ok(Status::Passed);
             }
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Cursor};
 
 use gpumatrix_host::console::say;
-use gpumatrix_matrix::matrix::{MAGIC, Matrix};
+use gpumatrix_matrix::matrix::{Changes, MAGIC, Matrix};
 use gpumatrix_matrix::report::Origin;
 use http::Method;
 use serde::Deserialize;
@@ -83,26 +83,52 @@ impl GitHub {
         Ok(found)
     }
 
-    /// The latest matrix of `branch` itself, as opposed to a pull request's that ran from it, or the run `of` itself.
-    pub(crate) async fn baseline(
+    /// Gives `visit` the latest matrices of `branch`, newest first, for as long as it wants more.
+    ///
+    /// Those of pull requests that ran from the branch are left out, and so are those of the run `of` itself.
+    pub(crate) async fn baselines(
         &self,
         branch: &str,
         name: &str,
         of: &Origin,
-    ) -> Result<Option<Matrix>, ApiError> {
+        mut visit: impl FnMut(Matrix) -> bool,
+    ) -> Result<(), ApiError> {
         let artifacts = self
             .artifacts("actions", name, MOST_TRIED, |artifact| artifact.is_from_branch(branch))
             .await?;
+        let is_own =
+            |other: &Origin| other == of || other.run_id.is_some_and(|run| of.run_id == Some(run));
         for artifact in artifacts.iter().take(MOST_TRIED) {
             match self.merged_matrix_in(artifact).await {
-                Ok(matrix) if matrix.origin.pull_request.is_none() && matrix.origin != *of => {
-                    return Ok(Some(matrix));
+                Ok(matrix) if matrix.origin.pull_request.is_some() || is_own(&matrix.origin) => {}
+                Ok(matrix) => {
+                    if !visit(matrix) {
+                        break;
+                    }
                 }
-                Ok(_) => {}
                 Err(error) => say(format_args!("passing over {error}")),
             }
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// Compares each row with the latest matrix in which it reported, of `branch` or else the default one.
+    pub(crate) async fn compare(
+        &self,
+        branch: Option<&str>,
+        name: &str,
+        matrix: &Matrix,
+    ) -> Result<Changes, ApiError> {
+        let branch = match branch {
+            Some(branch) => branch.to_owned(),
+            None => self.default_branch().await?,
+        };
+        let mut changes = None;
+        self.baselines(&branch, name, &matrix.origin, |earlier| {
+            !Changes::add_baseline(&mut changes, &earlier, matrix)
+        })
+        .await?;
+        changes.ok_or_else(|| ApiError::other(branch, format!("it has no artifact `{name}`")))
     }
 
     /// A dispatched run is listed under the default branch, but may have run a pull request's code.

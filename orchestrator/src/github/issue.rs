@@ -135,7 +135,7 @@ impl GitHub {
                 match self.get::<Value>(&format!("/repos/{owner}/{name}/issues/{number}")).await {
                     Ok(issue) => closed.extend((issue["state"] == "closed").then(|| url.clone())),
                     Err(error) => {
-                        console::say(format_args!("cannot tell whether {url} is closed: {error}"))
+                        console::say(format_args!("cannot tell whether {url} is closed: {error}"));
                     }
                 }
             }

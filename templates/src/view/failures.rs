@@ -72,7 +72,7 @@ impl<'a> Viewer<'a> {
         let tests = Few::of(cause.tests(), self.limits.names, |entries| {
             self.test_name(&entries[0].suite.name, entries[0].test)
         });
-        let failing: BTreeSet<_> = cause.entries.iter().map(|entry| entry.column.row).collect();
+        let failing: BTreeSet<_> = cause.entries.iter().map(|entry| entry.column.row.0).collect();
         let (prose, mut conditions) = self.spread(cause, &failing);
         let details = failure.map_or("", |failure| {
             if failure.trace.is_empty() { &failure.message } else { &failure.trace }
@@ -104,7 +104,7 @@ impl<'a> Viewer<'a> {
             .flat_map(|(suite, test)| self.matrix.across_rows(suite, test))
             .filter(|entry| entry.result.verdict().is_pass());
         let passing: BTreeSet<_> =
-            passes.map(|entry| entry.column.row).filter(|row| !failing.contains(row)).collect();
+            passes.map(|entry| entry.column.row.0).filter(|row| !failing.contains(row)).collect();
         let facts = |rows: &BTreeSet<usize>| {
             rows.iter().map(|&row| &self.matrix.rows[row].machine).collect::<Vec<_>>()
         };

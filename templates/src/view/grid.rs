@@ -48,11 +48,14 @@ impl Viewer<'_> {
             pattern.fill(None);
             for test in 0..suite.tests.len() {
                 for column in &suite.columns {
-                    pattern[column.row] = matrix
+                    pattern[column.row.0] = matrix
                         .result(column.cells[test])
                         .map(gpumatrix_matrix::matrix::TestResult::verdict);
                 }
-                if suite.columns.windows(2).any(|pair| pattern[pair[0].row] != pattern[pair[1].row])
+                if suite
+                    .columns
+                    .windows(2)
+                    .any(|pair| pattern[pair[0].row.0] != pattern[pair[1].row.0])
                 {
                     match patterns.get_mut(&pattern) {
                         Some(tests) => tests.push((suite, test)),

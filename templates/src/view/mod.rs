@@ -119,6 +119,9 @@ pub(crate) struct View {
     pub(crate) failures: FailureViews,
     pub(crate) xpasses: Few<Remark>,
     pub(crate) problems: Few<ProblemView>,
+    pub(crate) notes: Few<ProblemView>,
+    /// What failed in attempts that have been replaced.
+    pub(crate) earlier: Few<Remark>,
     pub(crate) not_run: Few<Remark>,
     pub(crate) flaky: Few<Remark>,
     pub(crate) changes: Option<ChangeViews>,
@@ -170,6 +173,8 @@ impl<'a> Viewer<'a> {
                     .chain(self.xfail_calls_that_stopped()),
             ),
             problems: self.problems(),
+            notes: self.notes(),
+            earlier: self.earlier_failures(),
             not_run: self.remarks(with(Verdict::NotRun).map(|entry| self.about(entry))),
             flaky: self.remarks(with(Verdict::Flaky).map(|entry| self.about(entry))),
             changes: self.changes(),
@@ -218,6 +223,30 @@ impl<'a> Viewer<'a> {
             reason: line(&subject.reason),
             location: subject.location.as_deref().map(line),
             issue: subject.issue.as_deref().map(line),
+        })
+    }
+
+    fn earlier_failures(self) -> Few<Remark> {
+        self.remarks(self.matrix.earlier_failures.iter().map(|failure| {
+            let reason = format!("attempt {}: {}", failure.attempt, failure.message);
+            let subject = Subject { prose: "", reason, location: None, issue: None };
+            (
+                subject,
+                (&*failure.suite, failure.test.as_deref().unwrap_or("(the job)"), &*failure.row),
+            )
+        }))
+    }
+
+    fn notes(self) -> Few<ProblemView> {
+        let mut notes = IndexMap::<_, Vec<&str>>::new();
+        for note in &self.matrix.notes {
+            notes.entry((&*note.suite, &note.message)).or_default().push(&note.row);
+        }
+        Few::of(notes, self.limits.items, |((suite, message), rows)| ProblemView {
+            rows: self.names(rows),
+            suite: (suite != "default").then(|| line(suite)),
+            message: one_line(message, 2 * LONGEST_LINE),
+            votes: true,
         })
     }
 
@@ -281,16 +310,23 @@ fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
         };
         found.into_iter().filter(on_voting_row).count()
     };
-    match (status, tests(Verdict::is_failure), tests(|verdict| verdict == Verdict::Xpassed)) {
-        (Status::Failed, 0, _) => format!("The test command failed{on_rows}"),
-        (Status::Failed, failed, _) => format!("{} failed{on_rows}", counted(failed, "test")),
-        (Status::Incomplete, ..) => format!("Incomplete{on_rows}"),
-        (Status::Xpassed, _, passed) => {
-            format!("{} unexpectedly passed{on_rows}", counted(passed, "test"))
-        }
-        (Status::Passed, _, 0) => format!("As expected{on_rows}"),
-        (Status::Passed, _, passed) => {
-            format!("As expected{on_rows}, and {} unexpectedly passed", counted(passed, "test"))
+    let title =
+        match (status, tests(Verdict::is_failure), tests(|verdict| verdict == Verdict::Xpassed)) {
+            (Status::Failed, 0, _) => format!("The test command failed{on_rows}"),
+            (Status::Failed, failed, _) => format!("{} failed{on_rows}", counted(failed, "test")),
+            (Status::Incomplete, ..) => format!("Incomplete{on_rows}"),
+            (Status::Xpassed, _, passed) => {
+                format!("{} unexpectedly passed{on_rows}", counted(passed, "test"))
+            }
+            (Status::Passed, _, 0) => format!("As expected{on_rows}"),
+            (Status::Passed, _, passed) => {
+                format!("As expected{on_rows}, and {} unexpectedly passed", counted(passed, "test"))
+            }
+        };
+    match matrix.changes.as_ref().map_or(0, |changes| changes.fewer_tests) {
+        0 => title,
+        fewer => {
+            format!("{title}; a row ran {} fewer than in the baseline", counted(fewer, "test"))
         }
     }
 }

@@ -100,7 +100,7 @@ fn announce(gtest: &Gtest, list: TestList, outbox: &Outbox) {
     let rank = (list.streams > 1).then_some(Rank { number: 0, count: Some(list.streams) });
     for event in [
         greeting(gtest, rank),
-        ProcessEvent::Described(info.into(), <_>::default()),
+        ProcessEvent::Described(info.into()),
         ProcessEvent::Collected(gtest.list.get_or_init(|| list).listing()),
         ProcessEvent::Exiting(Some(HarnessStatus {
             code: 0,

@@ -168,6 +168,7 @@ impl Conversation {
     async fn translate(&mut self, message: Message) -> Result<(), Garbled> {
         let event = match message {
             Message::Hello(_) => return Err(Garbled::SecondHello),
+            Message::Variables(variables) => ProcessEvent::Variables(variables),
             Message::Distributing(distribution) => ProcessEvent::Distributing(distribution),
             Message::Collecting(file) => {
                 ProcessEvent::Collecting(file.map(|file| self.namer.node(&file, "")))

@@ -110,7 +110,8 @@ impl Connection {
             python,
             junit: junit.map(|name| name.to_string_lossy().into_owned()),
         };
-        self.send(ProcessEvent::Described(info.into(), interpreter.environment.clone()));
+        self.send(ProcessEvent::Variables(interpreter.environment.clone().into_iter().collect()));
+        self.send(ProcessEvent::Described(info.into()));
     }
 }
 

@@ -37,6 +37,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "running.py",
     "shutdown.py",
     "ties.py",
+    "variables.py",
     "worker.py"
 ];
 

@@ -24,6 +24,8 @@ pub(super) struct Item(pub(super) usize);
 pub(super) enum Message {
     /// Answer: [`Welcome`], or null to refuse.
     Hello(Box<Hello>),
+    /// The names and values of the variables that the process has set since its last message.
+    Variables(Vec<(String, String)>),
     Distributing(Distribution),
     Collecting(Option<PathBuf>),
     /// Answer: the reason of the rule that excuses it, or null.

@@ -87,6 +87,9 @@ impl Dispatcher<'_> {
             out.problem(ProblemKind::NothingRan, "a session had no test to run");
         }
 
+        let collected = selected.iter().chain(left_out.iter().map(|(test, _)| test));
+        out.commands.push(Command::ReserveIds(collected.map(|test| test.id.clone()).collect()));
+
         let groups = shard::join(selected.len(), &ties);
         let is_own = match (&settings.challenged, settings.shard) {
             (Some(challenged), _) => {
@@ -130,11 +133,8 @@ impl Dispatcher<'_> {
                 );
             }
         }
-        let is_unexpected = settings.expect.iter().any(|expect| {
-            let holds = expect.condition.evaluate(settings.machine);
-            holds.or_else(|| expect.condition.evaluate(&session.tests.facts)) == Some(false)
-        });
-        if is_unexpected {
+        let facts = std::slice::from_ref(&session.tests.facts);
+        if settings.expect.iter().any(|it| it.is_met(settings.machine, facts) == Some(false)) {
             session.halt(Halt::UnexpectedMachine);
         }
     }

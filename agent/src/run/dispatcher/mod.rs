@@ -257,8 +257,11 @@ impl<'a> Dispatcher<'a> {
                 self.on_connected(id, &greeting);
             }
             Event::Process(id, ProcessEvent::Distributing(how)) => self.on_distributing(id, how),
-            Event::Process(id, ProcessEvent::Described(info, environment)) => {
-                self.on_described(id, *info, environment);
+            Event::Process(_, ProcessEvent::Variables(variables)) => {
+                self.out.mask_secrets(variables);
+            }
+            Event::Process(id, ProcessEvent::Described(info)) => {
+                self.on_described(id, *info);
                 for event in std::mem::take(&mut self.backlog) {
                     self.on_event(event);
                 }
@@ -327,7 +330,8 @@ impl<'a> Dispatcher<'a> {
             ProcessEvent::Exiting(status) => self.on_exiting(id, status),
             ProcessEvent::Disconnected => self.on_disconnected(id),
             ProcessEvent::Connected(_)
-            | ProcessEvent::Described(..)
+            | ProcessEvent::Described(_)
+            | ProcessEvent::Variables(_)
             | ProcessEvent::Distributing(_) => {}
         }
     }

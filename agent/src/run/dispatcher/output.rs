@@ -1,6 +1,6 @@
 //! The commands that the dispatcher gives, and what it has to say.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::redact::Redactor;
@@ -21,8 +21,10 @@ pub(in crate::run) enum Command {
     Kill(LaunchId),
     CheckGpus,
     Record(Record),
-    /// A session's environment, whose secrets the report must mask too.
-    MaskSecrets(BTreeMap<String, String>),
+    /// Variables whose secrets the report must mask too.
+    MaskSecrets(Vec<(String, String)>),
+    /// All that a session collected, before any of it is recorded.
+    ReserveIds(Vec<String>),
     Say(String),
     /// Says this only under `--verbose`.
     Explain(String),
@@ -76,6 +78,11 @@ impl Output {
 
     pub(super) fn record(&mut self, record: Record) {
         self.commands.push(Command::Record(record));
+    }
+
+    pub(super) fn mask_secrets(&mut self, variables: Vec<(String, String)>) {
+        self.redactor.learn(variables.iter().map(|(name, value)| (name, value)));
+        self.commands.push(Command::MaskSecrets(variables));
     }
 
     /// Many workers or ranks may have the same thing to tell.

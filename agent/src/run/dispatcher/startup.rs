@@ -6,7 +6,7 @@ use gpumatrix_matrix::report::{Record, SessionInfo};
 use gpumatrix_matrix::text::counted;
 
 use super::Dispatcher;
-use super::output::{Command, Refusal};
+use super::output::Refusal;
 use super::process::{Process, ProcessStage, Role};
 use super::ranks::Ranks;
 use super::session::{Pool, Session, SessionId};
@@ -148,12 +148,7 @@ impl Dispatcher<'_> {
         self.sessions[session].runners.iter().filter_map(|id| Some((*id, self.processes.get(id)?)))
     }
 
-    pub(super) fn on_described(
-        &mut self,
-        id: ProcessId,
-        mut info: SessionInfo,
-        environment: BTreeMap<String, String>,
-    ) {
+    pub(super) fn on_described(&mut self, id: ProcessId, mut info: SessionInfo) {
         let Some(process) = self.processes.get(&id) else { return };
         if self.settings.hides_gpus {
             info.python.set("gpu.count", 1);
@@ -166,8 +161,6 @@ impl Dispatcher<'_> {
         (session.tests, session.is_described) =
             (TestTable::new(number, facts, &self.settings), true);
         session.last_heard = self.now;
-        self.out.redactor.learn(environment.clone());
-        self.out.commands.push(Command::MaskSecrets(environment));
         self.out.record(Record::Session(info.into()));
     }
 

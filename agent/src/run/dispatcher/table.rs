@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpumatrix_matrix::facts::Facts;
+use gpumatrix_matrix::mask;
 use gpumatrix_matrix::observation::{Observation, Outcome, Phase};
 use gpumatrix_matrix::report::{Attempt, Record};
 use gpumatrix_matrix::rule::{Expectation, RuleSet};
@@ -190,7 +191,7 @@ impl<'a> TestTable<'a> {
                     state: TestState::default(),
                 });
             }
-            out.record(Record::Tests { session: self.number, ids, markers });
+            out.record(Record::tests(self.number, ids, markers));
         }
         for rule in named_rules.into_iter().map(|rule| &rules.rules()[rule as usize]) {
             if rule.covers_suite(settings.suite) && rule.when.evaluate(&self.facts).is_none() {
@@ -207,9 +208,13 @@ impl<'a> TestTable<'a> {
         self.record(test, ProcessResult::of(seen), 0, out);
     }
 
+    fn masked(&self, seen: Observation, out: &Output) -> Observation {
+        mask::observation(seen, &out.redactor, self.rules.map_or(&[], RuleSet::rules))
+    }
+
     /// The reason of the rule under which this failure is no failure, if there is one.
     pub(super) fn excuse(&self, test: TestId, seen: Observation, out: &Output) -> Option<String> {
-        let judgement = judge(&[&seen.sanitized(&out.redactor)], &self[test].expectation);
+        let judgement = judge(&[&self.masked(seen, out)], &self[test].expectation);
         let rule = judgement
             .rule
             .filter(|_| matches!(judgement.verdict, Verdict::Xfailed | Verdict::Skipped))?;
@@ -263,7 +268,8 @@ impl<'a> TestTable<'a> {
         {
             seen = Observation::new(Outcome::SkippedByRule, seen.reason);
         }
-        let seen = seen.sanitized(&out.redactor);
+        let seen = self.masked(seen, out);
+        let reruns: Vec<_> = reruns.into_iter().map(|rerun| self.masked(rerun, out)).collect();
         let fault = is_cut_short.then(|| self.fault(test, &seen, elapsed, out));
         let was_pending = self.is_pending(test);
         let is_repeat = self[test].state.is_rechecked || self[test].state.precedes_a_retry;
@@ -288,8 +294,6 @@ impl<'a> TestTable<'a> {
         state.is_blamed |= seen.is_fatal();
         state.inconclusive.clear();
         let count = reruns.len() + 1;
-        let reruns =
-            reruns.into_iter().map(|rerun| rerun.sanitized(&out.redactor)).collect::<Vec<_>>();
         for (number, seen) in (1..).zip(reruns.into_iter().chain([seen])) {
             let ms = if number == count {
                 u32::try_from(elapsed.as_millis()).unwrap_or(u32::MAX)

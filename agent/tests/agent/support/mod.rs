@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use gpumatrix_host::reports::merge;
+use gpumatrix_host::reports::{find, merge};
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::merge::MergeOptions;
+use gpumatrix_matrix::merge::{MergeOptions, Runs};
 use gpumatrix_matrix::redact::Redactor;
 
 pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -141,11 +141,11 @@ impl Project {
         let options = MergeOptions {
             is_one_job: false,
             plan: None,
-            rules: None,
-            default_suite: "default",
+            config: &<_>::default(),
+            runs: Runs::Latest,
             redactor: &Redactor::default(),
         };
-        merge(&[self.path("gpumatrix-reports")], &options).unwrap()
+        merge(find(&[self.path("gpumatrix-reports")]), &options).unwrap()
     }
 
     /// A line for each test: its id without `test_it.py::test_`, its verdict and its reason.

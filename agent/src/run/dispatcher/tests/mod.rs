@@ -119,7 +119,7 @@ impl<'a> Bench<'a> {
         let greeting = Greeting { is_whole_command: true, rank, ..Greeting::default() };
         self.event(process, ProcessEvent::Connected(greeting.into()));
         if process == (0, 0) {
-            self.event(process, ProcessEvent::Described(<_>::default(), <_>::default()));
+            self.event(process, ProcessEvent::Described(<_>::default()));
         }
         let selected = ["a", "b", "c"].map(listed).into();
         self.event(process, ProcessEvent::Collected(Listing { selected, ..Listing::default() }))

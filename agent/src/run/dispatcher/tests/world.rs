@@ -409,9 +409,7 @@ impl World<'_> {
             && welcome.wants_description
         {
             // The agent finds that out by itself, whatever becomes of the process.
-            process
-                .steps
-                .push_front(Step::Send(ProcessEvent::Described(<_>::default(), <_>::default())));
+            process.steps.push_front(Step::Send(ProcessEvent::Described(<_>::default())));
         }
         assert!(
             std::mem::take(&mut process.is_waiting) || process.has_died,

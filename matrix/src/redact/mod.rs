@@ -1,27 +1,23 @@
-//! Removes tokens and secret-looking values from text on its way into a report or matrix.
+//! Finds secrets in text, and puts `***` in their place.
+//!
+//! A secret is known by its shape (`ghp_…`), by its label (`password=…`), or as the value of a variable whose
+//! name marks it as one. A value such as `postgres` is an ordinary word too. It is masked only where a line
+//! speaks of a password or the like before it, and never in an id.
+
+mod variables;
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::collections::BTreeSet;
+use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use regex::Regex;
+use regex::{Captures, Regex};
+
+pub(crate) use variables::names_a_secret;
 
 use crate::text::bounded;
 
-const MASK: &str = "***";
-/// Shorter values, such as `true`, would be masked all over ordinary text.
-const SHORTEST_SECRET: usize = 8;
-const SECRET_WORDS: [&str; 9] = [
-    "TOKEN",
-    "SECRET",
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "CREDENTIAL",
-    "CREDENTIALS",
-    "APIKEY",
-    "PAT",
-];
+pub(crate) const MASK: &str = "***";
 
 /// Shapes that are credentials wherever they stand.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
@@ -41,60 +37,74 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?-u){}", shapes.join("|"))).expect("a valid regex")
 });
 
+const LABELS: &str =
+    r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private)[_-]?key";
+
 /// Values that only their label gives away.
 static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
-    let label = r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|signature|sig";
+    let assigned = r#"(?:\\?["']?[ \t]*[=:][ \t]*\\?["']|=|:[ \t])"#;
     let shapes = [
-        format!(r#"(?<label>(?:{label})(?:\\?["']?[ \t]*[=:][ \t]*\\?["']|=|:[ \t]))[\w+/=.~!@#$%^*-]{{8,}}"#),
+        // Outside a signed URL, a signature is a function's.
+        format!(r"(?<label>(?:{LABELS}){assigned}|sig(?:nature)?=)[\w+/=.~!@#$%^*-]{{8,}}"),
         r#"(?<scheme>bearer[ \t]+|authorization["']?:[ \t]*["']?(?:basic|token)[ \t]+)[\w+/=.~-]{12,}"#.into(),
         r"(?<flag>--(?:token|password|api-key)[ \t]+)[\w+/=.~!@#$%^*-]{8,}".into(),
     ];
     Regex::new(&format!("(?i-u){}", shapes.join("|"))).expect("a valid regex")
 });
 
-/// Masks known token shapes, and the values of variables whose names mark them as secret.
+/// The rest of a line that has named a secret.
+static AFTER_LABEL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(&format!("(?<label>(?i-u:{LABELS}))(?<rest>.+)")).expect("a valid regex")
+});
+
 #[derive(Clone, Debug, Default)]
 pub struct Redactor {
-    secrets: Vec<String>,
-    searcher: Option<AhoCorasick>,
+    /// Each secret in every form that it may take.
+    secrets: BTreeSet<String>,
+    /// The secrets that are ordinary words too.
+    words: BTreeSet<String>,
+    /// Finds `secrets`. It is built when it is needed, since tests may set many.
+    searcher: OnceLock<AhoCorasick>,
 }
 
 impl Redactor {
-    pub fn learn(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+    /// Takes in the secrets among these variables.
+    pub fn learn<T: AsRef<str>>(&mut self, variables: impl IntoIterator<Item = (T, T)>) {
         let known = self.secrets.len();
-        for (_, value) in variables.into_iter().filter(|(name, _)| names_a_secret(name)) {
-            // Tracebacks indent and quote, so a secret of several lines never appears whole.
-            for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
-                // As it is, and as Python's repr and JSON escape it.
-                let escaped = line.replace('\\', r"\\");
-                for form in [
-                    line.to_owned(),
-                    escaped.replace('\'', r"\'"),
-                    escaped.replace('"', r#"\""#),
-                    escaped,
-                ] {
-                    if !self.secrets.contains(&form) {
-                        self.secrets.push(form);
-                    }
+        for (name, value) in variables {
+            for secret in variables::secrets_in(name.as_ref(), value.as_ref()) {
+                if variables::is_ordinary(secret) {
+                    self.words.insert(secret.to_owned());
+                } else {
+                    self.secrets.extend(variables::forms(secret));
                 }
             }
         }
         if self.secrets.len() > known {
-            let searcher =
-                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.secrets);
-            self.searcher = Some(searcher.expect("an environment fits in an automaton"));
+            self.searcher = OnceLock::new();
         }
     }
 
     /// For test ids. Labels are left alone, since `[token=comma]` and `[token=period]` are two tests.
-    pub fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+    pub(crate) fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
         let masked = TOKENS.replace_all(name, "${before}***${after}");
-        match &self.searcher {
-            Some(searcher) if searcher.is_match(&*masked) => {
-                searcher.replace_all(&masked, &vec![MASK; self.secrets.len()]).into()
-            }
-            _ => masked,
+        if self.secrets.is_empty() {
+            return masked;
         }
+        let searcher = self.searcher.get_or_init(|| {
+            let built =
+                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.secrets);
+            built.expect("an environment fits in an automaton")
+        });
+        if !searcher.is_match(&*masked) {
+            return masked;
+        }
+        let mut replaced = String::new();
+        searcher.replace_all_with(&masked, &mut replaced, |_, _, out| {
+            out.push_str(MASK);
+            true
+        });
+        replaced.into()
     }
 
     /// Redacts first and cuts to about `limit` bytes afterwards, so that no cut hides a token's shape.
@@ -104,7 +114,21 @@ impl Redactor {
         }
         let masked = self.name(text);
         let masked = self.without_shortened_secrets(&masked);
+        let masked = self.without_words(&masked);
         bounded(&LABELLED.replace_all(&masked, "${label}${scheme}${flag}***"), limit).into_owned()
+    }
+
+    fn without_words<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.words.is_empty() {
+            return text.into();
+        }
+        AFTER_LABEL.replace_all(text, |line: &Captures| {
+            let mut rest = line["rest"].to_owned();
+            for word in &self.words {
+                rest = without_word(&rest, word);
+            }
+            line["label"].to_owned() + &rest
+        })
     }
 
     /// pytest shortens a long value to `head...tail`.
@@ -155,7 +179,7 @@ impl Redactor {
                 .map_or((&**argument, None), |(name, value)| (name, Some(value)));
             let is_label = (value.is_some() || name.starts_with("--"))
                 && !name.contains(' ')
-                && names_a_secret(&name.replace('-', "_"));
+                && names_a_secret(name);
             let is_value = std::mem::replace(&mut follows_label, is_label && value.is_none());
             *argument = match value {
                 _ if is_value => MASK.into(),
@@ -166,16 +190,18 @@ impl Redactor {
     }
 }
 
-fn names_a_secret(variable: &str) -> bool {
-    let name = variable.to_ascii_uppercase();
-    let is_pointer = ["_FILE", "_PATH", "_DIR", "_SOURCE"].iter().any(|end| name.ends_with(end));
-    let is_secret = |word: &str| {
-        SECRET_WORDS
-            .iter()
-            .any(|&secret| word == secret || secret.len() > 4 && word.ends_with(secret))
-    };
-    !is_pointer
-        && (name.ends_with("_KEY") || name.ends_with("_PASS") || name.split('_').any(is_secret))
+/// Masks `word` where it is not part of a longer one.
+fn without_word(text: &str, word: &str) -> String {
+    let joins = |next: char| next.is_alphanumeric() || next == '_';
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(word) {
+        let end = start + word.len();
+        if !text[..start].ends_with(joins) && !text[end..].starts_with(joins) {
+            masked.extend([&text[copied..start], MASK]);
+            copied = end;
+        }
+    }
+    masked + &text[copied..]
 }
 
 #[cfg(test)]
@@ -186,7 +212,7 @@ mod tests {
         let mut redactor = Redactor::default();
         let variables =
             [("MY_API_KEY", "plain-looking"), ("PATH", "/usr/local/bin"), ("A_TOKEN", "true")];
-        redactor.learn(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        redactor.learn(variables);
         redactor.text(text, 1000)
     }
 
@@ -203,7 +229,7 @@ mod tests {
     #[test]
     fn masks_a_secret_that_is_escaped_shortened_or_an_argument() {
         let mut redactor = Redactor::default();
-        redactor.learn([("A_PASSWORD".into(), r#"one\two"three-four-five"#.into())]);
+        redactor.learn([("A_PASSWORD", r#"one\two"three-four-five"#)]);
         assert_eq!(redactor.text(r#"'one\\two"three-four-five'"#, 99), "'***'");
         assert_eq!(
             redactor.text(r"'one\\tw...our-five' and so on...", 99),
@@ -215,9 +241,46 @@ mod tests {
     }
 
     #[test]
+    fn masks_every_escaped_form_and_each_key_of_a_list() {
+        let mut redactor = Redactor::default();
+        redactor.learn([
+            ("A_SECRET", "pä/ss\\漢 word"),
+            ("API_KEYS", "first1first1first1,second2second2"),
+            ("DATABASE_URL", "mysql://me:in-the-url@host/db"),
+        ]);
+        for form in [
+            r"p\xe4/ss\\\u6f22 word",
+            r"p\\xe4/ss\\\\\\u6f22 word",
+            r"p\u00e4/ss\\\u6f22 word",
+            r"p\xc3\xa4/ss\\\xe6\xbc\xa2 word",
+            r"p\xC3\xA4/ss\\\xE6\xBC\xA2 word",
+            "p%C3%A4%2Fss%5C%E6%BC%A2+word",
+            "second2second2",
+            "in-the-url",
+        ] {
+            assert_eq!(redactor.name(&format!("t[{form}]")), "t[***]");
+        }
+    }
+
+    #[test]
+    fn a_common_word_is_masked_only_after_a_label() {
+        let mut redactor = Redactor::default();
+        redactor.learn([("POSTGRES_PASSWORD", "postgres")]);
+        assert_eq!(redactor.name("test_password[postgres]"), "test_password[postgres]");
+        assert_eq!(
+            redactor.text("postgres: the password 'postgres' is not postgresql's\npostgres", 99),
+            "postgres: the password '***' is not postgresql's\npostgres"
+        );
+    }
+
+    #[test]
     fn leaves_ordinary_text_alone() {
-        for text in ["true in /usr/local/bin", "token = next_token(stream)", "http://host:8080/a@b"]
-        {
+        for text in [
+            "true in /usr/local/bin",
+            "token = next_token(stream)",
+            "http://host:8080/a@b",
+            "signature: complex128",
+        ] {
             assert_eq!(redacted(text), text);
         }
     }

@@ -12,10 +12,10 @@ use super::MergeOptions;
 use super::inputs::Input;
 use crate::facts::Facts;
 use crate::junit::{self, Found, Unusable};
+use crate::mask;
 use crate::names::Names;
-use crate::observation::{Observation, Outcome};
+use crate::observation::{Observation, Outcome, RealMatches};
 use crate::problem::{Problem, ProblemKind};
-use crate::redact::Redactor;
 use crate::report::{self, Closing, Digest, Header, Record, SessionInfo};
 
 /// Past this many failures in one file, the matrix keeps their messages and not their traces.
@@ -23,31 +23,46 @@ const MAX_TRACES: usize = 200;
 /// Each keeps its own copy of every id.
 const MAX_READERS: usize = 6;
 
-pub(super) struct Job {
+pub(super) struct ResultFile {
     pub(super) input: Input,
     pub(super) header: Header,
     pub(super) sessions: Vec<Session>,
     pub(super) observations: Vec<Observation>,
     pub(super) problems: Vec<Problem>,
     pub(super) closing: Option<Closing>,
-    pub(super) kinship: Kinship,
+    pub(super) relation: Relation,
 }
 
-/// How a JUnit file stands to the reports. A report stands alone.
+/// How a JUnit file stands to the reports. A report is independent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kinship {
-    Alone,
+pub(super) enum Relation {
+    Independent,
     /// It is of the same job as a report, and may or may not be of the same command.
-    Beside,
+    SameJob,
     /// A report says that its own session wrote it.
-    Copy,
+    SameSession,
 }
 
-#[derive(Default)]
+/// A place in the names that all files share.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct NameId(u32);
+
+impl NameId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A place in the observations of one file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ObservationId(u32);
+
+/// Its tests go by the numbers that the report gives them.
+#[derive(Default, PartialEq)]
 pub(super) struct Session {
     pub(super) info: SessionInfo,
-    /// The number of each test's name in [`Names`].
-    pub(super) names: Vec<u32>,
+    pub(super) names: Vec<NameId>,
+    pub(super) real_matches: BTreeMap<u32, RealMatches>,
     pub(super) markers: BTreeMap<String, Vec<u32>>,
     /// Sorted by test, and then in the order in which they happened.
     pub(super) attempts: Vec<Attempt>,
@@ -56,36 +71,73 @@ pub(super) struct Session {
     pub(super) is_closed: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Attempt {
     pub(super) test: u32,
-    pub(super) observation: u32,
+    pub(super) observation: ObservationId,
     pub(super) ms: u32,
     pub(super) retry: bool,
 }
 
-impl Job {
-    pub(super) fn stands_alone(&self) -> bool {
-        self.kinship == Kinship::Alone
+impl ResultFile {
+    pub(super) fn is_independent(&self) -> bool {
+        self.relation == Relation::Independent
     }
 
     /// The facts that rules see in `session`.
     pub(super) fn facts(&self, session: &Session) -> Facts {
-        let mut facts = self.header.machine.clone();
-        facts.overlay(&session.info.python);
-        facts
+        self.header.machine.with(&session.info.python)
+    }
+
+    pub(super) fn observation(&self, attempt: &Attempt) -> &Observation {
+        &self.observations[attempt.observation.0 as usize]
+    }
+
+    pub(super) fn drop_attempts(&mut self) {
+        self.observations = Vec::new();
+        for session in &mut self.sessions {
+            session.attempts = Vec::new();
+        }
+    }
+
+    /// Whether `other` is the same report, and has all that this one has.
+    pub(super) fn is_repeated_by(&self, other: &Self) -> bool {
+        let is_cut_off_copy =
+            self.closing.is_none() && other.closing.is_some() && self.header.invocation.is_some();
+        let is_whole_copy = self.sessions == other.sessions
+            && (&self.problems, self.closing) == (&other.problems, other.closing);
+        self.header == other.header
+            && other.observations.starts_with(&self.observations)
+            && (is_cut_off_copy || is_whole_copy)
+    }
+}
+
+impl Session {
+    /// Each test's number, name and attempts.
+    pub(super) fn tests(&self) -> impl Iterator<Item = (u32, NameId, &[Attempt])> {
+        let mut remaining = &self.attempts[..];
+        (0..).zip(&self.names).map(move |(number, &name)| {
+            let count = remaining.iter().take_while(|attempt| attempt.test == number).count();
+            let attempts;
+            (attempts, remaining) = remaining.split_at(count);
+            (number, name, attempts)
+        })
+    }
+
+    pub(super) fn has_marker(&self, test: u32, marker: &str) -> bool {
+        self.markers.get(marker).is_some_and(|tests| tests.binary_search(&test).is_ok())
     }
 }
 
 /// `None` for a file that turns out to be none of our business.
-type Reading = Result<Option<Job>, Problem>;
+type Reading = Result<Option<ResultFile>, Problem>;
 
 /// What each of `inputs` holds, in their order, and the names that they refer to.
 pub(super) fn read_all<R: Read>(
     inputs: Vec<Input>,
     open: impl Fn(&Path) -> io::Result<R> + Sync,
     options: &MergeOptions,
-) -> (Vec<Reading>, Names) {
+) -> (Vec<Reading>, Vec<String>) {
     let readers = inputs.len().min(rayon::current_num_threads()).min(MAX_READERS);
     let queue = Mutex::new(inputs.into_iter().enumerate());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
@@ -99,13 +151,15 @@ pub(super) fn read_all<R: Read>(
     let (mut all, mut names) = (BTreeMap::new(), Names::default());
     for (mut readings, own_names) in shares.collect::<Vec<_>>() {
         let numbers = names.absorb(own_names);
-        let jobs = readings.iter_mut().flat_map(|(_, reading)| reading.iter_mut().flatten());
-        for session in jobs.flat_map(|job| &mut job.sessions) {
-            session.names.iter_mut().for_each(|name| *name = numbers[*name as usize]);
+        let files = readings.iter_mut().flat_map(|(_, reading)| reading.iter_mut().flatten());
+        for session in files.flat_map(|file| &mut file.sessions) {
+            for name in &mut session.names {
+                *name = NameId(numbers[name.index()]);
+            }
         }
         all.extend(readings);
     }
-    (all.into_values().collect(), names)
+    (all.into_values().collect(), names.into_ids())
 }
 
 fn read(
@@ -115,18 +169,16 @@ fn read(
     names: &mut Names,
 ) -> Reading {
     let file = file.map_err(|error| Problem::unreadable(&input.path, error))?;
-    let mut builder = Builder::new(options.redactor);
+    let mut builder = Builder::new(options);
     let flaw = if input.is_report {
         report::read(file, |record| builder.add(record, names)).err()
     } else {
-        builder.header = Some(Header::bare(
-            options.redactor.name(&input.bare_row()).into_owned(),
-            options.default_suite.to_owned(),
-        ));
-        let info = SessionInfo { harness: "junit".into(), ..SessionInfo::default() };
+        builder.header =
+            Some(Header::bare(input.bare_row(), options.config.default_suite().to_owned()));
+        let info = SessionInfo::imported(String::new(), Vec::new());
         let mut session = Session { info, is_closed: true, ..Session::default() };
         let each = |found: Found| match found {
-            Found::Test { name, .. } => session.names.push(name),
+            Found::Test { name, .. } => session.names.push(NameId(name)),
             Found::Attempt { test, ms, retry, seen } => {
                 session.attempts.push(Attempt {
                     test,
@@ -162,22 +214,24 @@ fn read(
         session.names.shrink_to_fit();
         session.attempts.sort_by_key(|attempt| attempt.test);
         session.attempts.shrink_to_fit();
-        session.markers.values_mut().for_each(|tests| tests.sort_unstable());
+        for tests in session.markers.values_mut() {
+            tests.sort_unstable();
+        }
     }
     let observations = observations.into_iter().collect();
-    Ok(Some(Job {
+    Ok(Some(ResultFile {
         input,
         header,
         sessions,
         observations,
         problems,
         closing,
-        kinship: Kinship::Alone,
+        relation: Relation::Independent,
     }))
 }
 
 struct Builder<'a> {
-    redactor: &'a Redactor,
+    options: &'a MergeOptions<'a>,
     header: Option<Header>,
     sessions: Vec<Session>,
     /// The first is a plain pass.
@@ -188,10 +242,10 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(redactor: &'a Redactor) -> Self {
+    fn new(options: &'a MergeOptions) -> Self {
         let observations = std::iter::once(Observation::default()).collect();
         Self {
-            redactor,
+            options,
             header: None,
             sessions: Vec::new(),
             observations,
@@ -217,9 +271,10 @@ impl<'a> Builder<'a> {
             Record::Session(info) => {
                 self.sessions.push(Session { info: *info, ..Session::default() });
             }
-            Record::Tests { session, ids, markers } => {
+            Record::Tests { session, ids, markers, real_matches } => {
                 let session = self.session(session)?;
-                session.names.extend(ids.iter().map(|id| names.number(id)));
+                session.names.extend(ids.iter().map(|id| NameId(names.number(id))));
+                session.real_matches.extend(real_matches);
                 for (marker, tests) in markers {
                     session.markers.entry(marker).or_default().extend(tests);
                 }
@@ -243,13 +298,13 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn number(&mut self, mut observation: Observation) -> u32 {
+    fn number(&mut self, mut observation: Observation) -> ObservationId {
         if observation.outcome == Outcome::Passed && observation.failures.is_empty() {
-            return 0;
+            return ObservationId(0);
         }
         // Most skips are repeats, and redaction leaves nearly all of them as they are.
         if let Some(known) = self.observations.get_index_of(&observation) {
-            return known as u32;
+            return ObservationId(known as u32);
         }
         if !observation.failures.is_empty() {
             observation.outcome = Outcome::Failed;
@@ -258,6 +313,10 @@ impl<'a> Builder<'a> {
                 observation.drop_details();
             }
         }
-        self.observations.insert_full(observation.sanitized(self.redactor)).0 as u32
+        let MergeOptions { config, redactor, .. } = self.options;
+        let recorded = self.header.as_ref().filter(|_| config.path.is_none());
+        let rules = recorded.map_or(&config.rules, |header| &header.rules);
+        let masked = mask::observation(observation, redactor, rules);
+        ObservationId(self.observations.insert_full(masked).0 as u32)
     }
 }

@@ -1,0 +1,189 @@
+//! Whether a matrix has all that it should. Every command asks here, so that they cannot disagree.
+//!
+//! | Function | Holds the matrix to |
+//! |---|---|
+//! | [`check`] | A plan: its rows, their suites, and what they expect of a runner |
+//! | [`check_sizes`] | Its baseline, from which no suite may have shrunk |
+//! | [`check_jobs`] | How the test jobs ended |
+//!
+//! Each looks at every (row, suite) by itself, and only ever adds problems. So a matrix that somebody else
+//! merged can be checked again, and checking it twice changes nothing.
+
+mod sizes;
+
+use std::collections::HashMap;
+
+pub use sizes::check_sizes;
+pub(crate) use sizes::sizes_to_keep;
+
+use crate::facts::Facts;
+use crate::matrix::{Column, Matrix, NoteKind, ReportFacts, Role, Row, RowIndex, TestResult};
+use crate::plan::{Plan, PlannedRow, SecondHand};
+use crate::problem::{Problem, ProblemKind};
+use crate::report::Source;
+use crate::verdict::{Status, Verdict};
+
+/// Makes each row that `plan` requires vote, and adds what any row lacks. No vote is taken away.
+pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
+    matrix.planned |= plan.is_some();
+    let unplanned = if plan.is_none() { rows_of_other_runs(matrix) } else { Vec::new() };
+    let wanted = plan.map_or(&unplanned, |plan| &plan.rows);
+    let places = add_missing_rows(matrix, wanted);
+
+    let mut columns = vec![Vec::new(); matrix.rows.len()];
+    for suite in &matrix.suites {
+        for column in &suite.columns {
+            columns[column.row.0].push((suite.name.as_str(), column));
+        }
+    }
+    let mut found = vec![Vec::new(); matrix.rows.len()];
+    for planned in wanted {
+        let Some(&RowIndex(row)) = places.get(&planned.id) else { continue };
+        found[row] = mismatches(planned, &matrix.rows[row], &columns[row]);
+        if !matrix.rows[row].problems.iter().any(|it| it.kind == ProblemKind::Infrastructure) {
+            found[row].extend(missing_suites(planned, &columns[row], matrix, &places));
+        }
+    }
+    for (row, found) in found.iter_mut().enumerate() {
+        for &(suite, column) in &columns[row] {
+            let mut known = matrix.rows[row].problems.iter().chain(&*found);
+            if !known.any(|problem| problem.concerns(suite)) {
+                found.extend(nothing_ran(matrix, column).map(|problem| problem.in_suite(suite)));
+            }
+        }
+    }
+    for (row, found) in matrix.rows.iter_mut().zip(found) {
+        row.add_problems(found);
+    }
+
+    let is_explained = matrix.rows.is_empty() && !matrix.problems.is_empty();
+    let problem = Problem::no_voting_row();
+    if !matrix.rows.iter().any(Row::votes) && !is_explained && !matrix.problems.contains(&problem) {
+        matrix.problems.push(problem);
+    }
+}
+
+/// How the test jobs of a workflow ended, as GitHub has it.
+pub struct Jobs<'a> {
+    /// Of them all: `success`, `failure`, `cancelled` and so on.
+    pub ending: &'a str,
+    /// The rows whose own jobs are known not to have succeeded.
+    pub failed_rows: &'a [String],
+}
+
+/// A job can fail and leave no report, or only the good one of an earlier attempt.
+pub fn check_jobs(matrix: &mut Matrix, Jobs { ending, failed_rows }: &Jobs) {
+    let standings = matrix.standings();
+    if *ending == "success" || matrix.status_given(&standings) != Status::Passed {
+        return;
+    }
+    let mut is_explained = false;
+    for (row, standing) in matrix.rows.iter_mut().zip(standings) {
+        // A row with no vote fails its job too, but that neither cancels nor skips any.
+        is_explained |= standing.status != Status::Passed && *ending == "failure";
+        if row.votes() && failed_rows.contains(&row.id) {
+            let message = "its job did not succeed, and no report says why";
+            row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
+            is_explained = true;
+        }
+    }
+    if !is_explained {
+        let message = format!("the test jobs ended as `{ending}`, and no report says why");
+        matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
+    }
+}
+
+/// Without a plan, what reported in another run is all that shows what this one lacks.
+fn rows_of_other_runs(matrix: &Matrix) -> Vec<PlannedRow> {
+    let notes = matrix.notes.iter().filter(|note| note.kind == NoteKind::OtherRun);
+    let mut rows = Vec::<PlannedRow>::new();
+    for note in notes {
+        if rows.last().is_none_or(|last| last.id != note.row) {
+            let row = PlannedRow::new(note.row.clone(), <_>::default());
+            // Any kind of report will do.
+            rows.push(PlannedRow { declared: Some(Facts::default()), ..row });
+        }
+        if let Some(row) = rows.last_mut() {
+            row.suites.push(note.suite.clone());
+        }
+    }
+    rows
+}
+
+/// Returns the place of every row.
+fn add_missing_rows(matrix: &mut Matrix, wanted: &[PlannedRow]) -> HashMap<String, RowIndex> {
+    let each = matrix.rows.iter().enumerate().map(|(at, row)| (row.id.clone(), RowIndex(at)));
+    let mut places: HashMap<_, _> = each.collect();
+    for planned in wanted.iter().filter(|row| row.required) {
+        let RowIndex(row) = *places.entry(planned.id.clone()).or_insert_with(|| {
+            matrix.rows.push(Row::unreported(planned));
+            RowIndex(matrix.rows.len() - 1)
+        });
+        matrix.rows[row].role = Role::Required;
+    }
+    places
+}
+
+fn missing_suites(
+    planned: &PlannedRow,
+    columns: &[(&str, &Column)],
+    matrix: &Matrix,
+    places: &HashMap<String, RowIndex>,
+) -> Vec<Problem> {
+    let missing = |suite: Option<&String>| {
+        let turned_away = SecondHand::ALL
+            .into_iter()
+            .find(|how| places.contains_key(&how.extra_row(&planned.id)))
+            .map(SecondHand::refusal);
+        let of_another_run = matrix.notes.iter().any(|note| {
+            note.kind == NoteKind::OtherRun
+                && note.row == planned.id
+                && suite.is_none_or(|suite| *suite == note.suite)
+        });
+        let message = match turned_away {
+            Some(cause) => format!("no report: {cause}"),
+            None if of_another_run => "no report of this workflow run".to_owned(),
+            None => "no report".to_owned(),
+        };
+        Problem { suite: suite.cloned(), ..Problem::new(ProblemKind::Missing, message) }
+    };
+    if planned.suites.is_empty() && columns.is_empty() {
+        return vec![missing(None)];
+    }
+    let is_reported = |suite: &String| columns.iter().any(|(name, _)| name == suite);
+    planned.suites.iter().filter(|suite| !is_reported(suite)).map(Some).map(missing).collect()
+}
+
+/// What the row expects and one of its runners is not, or is not known to be.
+fn mismatches(planned: &PlannedRow, row: &Row, columns: &[(&str, &Column)]) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let second_hand = SecondHand::of(row.source == Some(Source::Declared), row.outside_ci);
+    if second_hand.is_some_and(|how| !planned.accepts(how)) {
+        let message = "its report is declared or from outside CI, which this row does not allow";
+        problems.push(Problem::new(ProblemKind::Mismatch, message));
+    }
+    let like_the_row = [ReportFacts::default()];
+    for (_, column) in columns.iter().filter(|_| !planned.expect.is_empty()) {
+        for report in if column.facts.is_empty() { &like_the_row[..] } else { &column.facts } {
+            let machine = row.machine.patched(&report.machine);
+            let sessions: Vec<_> = report.sessions.iter().map(|own| machine.patched(own)).collect();
+            problems.extend(planned.expect.iter().filter_map(|it| it.unmet(&machine, &sessions)));
+        }
+    }
+    problems
+}
+
+/// A suite in which no test ran shows nothing, unless the rules meant it so.
+fn nothing_ran(matrix: &Matrix, column: &Column) -> Option<Problem> {
+    let mut selected = matrix.results_in(column).filter(|it| it.verdict() != Verdict::Deselected);
+    let message = if selected.clone().any(|result| result.verdict() != Verdict::Skipped) {
+        return None;
+    } else if selected.clone().next().is_none() {
+        "no test was selected"
+    } else if selected.all(TestResult::was_skipped_by_rule) {
+        return None;
+    } else {
+        "no test ran: all were skipped, and not by rules"
+    };
+    Some(Problem::new(ProblemKind::NothingRan, message))
+}

@@ -1,0 +1,90 @@
+//! What a new matrix is compared with, and where it is kept. `merge` and `sweep` share it.
+
+use std::path::PathBuf;
+
+use gpumatrix_host::console::say;
+use gpumatrix_host::load;
+use gpumatrix_matrix::completeness::check_sizes;
+use gpumatrix_matrix::config::{Config, HistoryPlace};
+use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::plan::Plan;
+use gpumatrix_matrix::verdict::Status;
+
+use crate::github::GitHub;
+use crate::github::event::Event;
+use crate::history::{self, Store};
+
+#[derive(clap::Args)]
+pub(crate) struct BaselineArgs {
+    /// An earlier matrix to compare with [default: the history's latest of the default branch]
+    #[arg(long, value_name = "MATRIX")]
+    baseline: Option<PathBuf>,
+    /// Store the matrix there: a folder, or s3://BUCKET/PREFIX. `artifacts:` only gives a baseline [default: the config's]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
+}
+
+pub(crate) struct Baseline {
+    given: Option<Matrix>,
+    store: Option<Store>,
+    /// Their name. Workflows upload artifacts themselves.
+    artifacts: Option<(GitHub, String)>,
+}
+
+impl BaselineArgs {
+    pub(crate) fn history<'a>(&'a self, config: &'a Config) -> Option<&'a str> {
+        self.history.as_deref().or(config.history.as_deref())
+    }
+
+    /// Opens everything before the work, so that a mistake costs nothing.
+    pub(crate) fn open(&self, history: Option<&str>) -> miette::Result<Baseline> {
+        let given = self.baseline.as_deref().map(load::matrix).transpose()?;
+        let mut baseline = Baseline { given, store: None, artifacts: None };
+        let Some(history) = history else { return Ok(baseline) };
+        if let HistoryPlace::Artifacts(name) = HistoryPlace::of(history) {
+            let name = history::artifact_name(name)?.to_owned();
+            let github = GitHub::from_environment()?.filter(|it| !it.repository.is_empty());
+            if github.is_none() && baseline.given.is_none() {
+                say("no baseline: artifacts need GITHUB_TOKEN and GITHUB_REPOSITORY");
+            }
+            baseline.artifacts = github.map(|github| (github, name));
+        } else {
+            baseline.store = Some(Store::create(history)?);
+        }
+        Ok(baseline)
+    }
+}
+
+impl Baseline {
+    /// The status says whether storing worked, which is no reason to lose the results.
+    pub(crate) async fn compare_and_store(
+        &self,
+        matrix: &mut Matrix,
+        plan: Option<&Plan>,
+    ) -> Status {
+        match self.compare(matrix).await {
+            Ok(changes) => matrix.changes = changes,
+            Err(error) => say(format_args!("no baseline: {error}")),
+        }
+        check_sizes(matrix, plan);
+        match &self.store {
+            Some(store) if let Err(error) = store.put(matrix).await => {
+                say(format_args!("the matrix is not in the history: {error}"));
+                Status::Incomplete
+            }
+            _ => Status::Passed,
+        }
+    }
+
+    async fn compare(&self, matrix: &Matrix) -> miette::Result<Option<Changes>> {
+        if let Some(baseline) = &self.given {
+            Ok(Some(Changes::between(baseline, matrix)))
+        } else if let Some(store) = &self.store {
+            store.compare(matrix).await
+        } else if let Some((github, name)) = &self.artifacts {
+            Ok(Some(github.compare(Event::from_environment().base_branch(), name, matrix).await?))
+        } else {
+            Ok(None)
+        }
+    }
+}

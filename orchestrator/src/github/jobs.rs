@@ -1,0 +1,45 @@
+//! The jobs of a workflow run. The API tells no matrix values, so a job is known by its row's id in its name.
+
+use serde::Deserialize;
+
+use super::{ApiError, GitHub};
+
+#[derive(Deserialize)]
+struct Page {
+    jobs: Vec<WorkflowJob>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct WorkflowJob {
+    name: String,
+    status: String,
+    conclusion: Option<String>,
+}
+
+impl WorkflowJob {
+    pub(crate) fn is_of(&self, row: &str) -> bool {
+        self.name.split([' ', '(', ')', ',']).any(|word| word == row)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.status == "completed"
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.conclusion.as_deref(), Some("failure" | "cancelled" | "timed_out"))
+    }
+}
+
+impl GitHub {
+    /// Each in its latest attempt.
+    pub(crate) async fn jobs(&self, run: u64) -> Result<Vec<WorkflowJob>, ApiError> {
+        let mut all = Vec::new();
+        let route = self.route(format!("actions/runs/{run}/jobs"));
+        self.pages(&route, |Page { jobs }| {
+            all.extend(jobs);
+            true
+        })
+        .await?;
+        Ok(all)
+    }
+}
