@@ -4,6 +4,7 @@ mod differential;
 mod faults;
 mod gtest;
 mod junit;
+mod junit_tools;
 mod parallel;
 mod probe;
 mod pytest;

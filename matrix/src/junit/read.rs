@@ -1,4 +1,8 @@
 //! Streams a JUnit file as the tests and attempts of one session.
+//!
+//! Cases of one name are one test. Each is a run of its own, of which the worst will stand, for they may be
+//! different tests that share a name. The exception is pytest-rerunfailures: it writes each failed attempt
+//! as an empty case, so in pytest's files the case after an empty one is its retry.
 
 use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
@@ -10,9 +14,11 @@ use quick_xml::events::attributes::Attribute;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::case::{self, Case, Child, Tag};
+use super::attempts;
+use super::case::{self, Case, CaseStatus, Child, Tag};
+use super::dialect::{self, ctest, gtest, pytest};
 use crate::names::Names;
-use crate::observation::{Observation, Outcome};
+use crate::observation::Observation;
 
 const MAX_DEPTH: usize = 64;
 /// A test case is held in memory whole, with all that it printed.
@@ -37,6 +43,8 @@ pub(crate) enum Unusable {
     NoCases,
     #[error("it tells of failures that no test case shows")]
     HiddenFailures,
+    #[error("the program ended in the middle of its run, and the tests after that are missing")]
+    EndedEarly,
 }
 
 pub(crate) enum Found<'a> {
@@ -66,6 +74,7 @@ pub(crate) fn read(
         names,
         visit,
         open: Vec::new(),
+        suite: Suite::default(),
         id: String::new(),
         case: None,
         known: Vec::new(),
@@ -83,11 +92,12 @@ pub(crate) fn read(
                 if reader.buffer_position() == declaration.len() as u64 + 4 =>
             {
                 // Editors change a file's encoding and leave its declaration, which was just read as it is.
-                declaration
-                    .encoder()
-                    .into_iter()
-                    .filter(|declared| !has_mark && declared.is_ascii_compatible())
-                    .for_each(|encoding| reader.get_mut().set_encoding(encoding));
+                if let Some(declared) = declaration.encoder()
+                    && !has_mark
+                    && declared.is_ascii_compatible()
+                {
+                    reader.get_mut().set_encoding(declared);
+                }
                 Ok(())
             }
             Ok(event) => state.handle(event),
@@ -104,7 +114,7 @@ pub(crate) fn read(
     };
 
     // A case that was cut off says nothing, unless it had already failed.
-    if state.case.as_ref().is_some_and(|case| case.children.iter().any(Child::is_failure)) {
+    if state.case.as_ref().is_some_and(attempts::any_failed) {
         state.close_case();
     }
     if reader.get_ref().get_ref().get_ref().limit() == 0 { Err(Unusable::TooLarge) } else { ended }
@@ -119,12 +129,22 @@ fn unparsed(error: &quick_xml::Error) -> Unusable {
     ill_formed(std::error::Error::source(error).unwrap_or(error))
 }
 
+/// An open `<testsuite>` or `<testsuites>`.
+#[derive(Clone, Copy, Default)]
+struct Suite {
+    /// Counted from 1.
+    number: u32,
+    is_pytest: bool,
+    is_gtest_listing: bool,
+    never_started: bool,
+    /// The tally of failures when it opened, if its header claims any.
+    failures_before: Option<u64>,
+}
+
 enum Element {
-    /// `failures_before` is the tally when it opened, if its header claims any failure.
+    /// With the suite that it is in.
     Suite {
-        number: u32,
-        is_pytest: bool,
-        failures_before: Option<u64>,
+        outer: Suite,
     },
     Case,
     Result,
@@ -139,19 +159,23 @@ struct Tally {
     nameless: u32,
     failures: u64,
     hides_failures: bool,
+    ended_early: bool,
 }
 
-/// A test's number, and the suite element of its last case.
+/// A test that has had a case.
 #[derive(Clone, Copy)]
 struct Known {
     test: u32,
-    suite: u32,
+    /// The suite in which its next case would be a retry.
+    retried_in: Option<u32>,
 }
 
 struct State<'a, V> {
     names: &'a mut Names,
     visit: V,
     open: Vec<Element>,
+    /// The innermost open one.
+    suite: Suite,
     /// That of the open case. One buffer serves them all.
     id: String,
     case: Option<Case>,
@@ -208,7 +232,9 @@ impl<V: FnMut(Found)> State<'_, V> {
             }
             ("testcase", _) => self.open_case(tag)?,
             ("failure", Some(Element::Case)) => self.open_result(Tag::Failure, tag)?,
-            ("error", Some(Element::Case)) => self.open_result(Tag::Error, tag)?,
+            ("error" | "internalError", Some(Element::Case)) => {
+                self.open_result(Tag::Error, tag)?
+            }
             ("skipped", Some(Element::Case)) => self.open_result(Tag::Skipped, tag)?,
             ("flakyFailure" | "flakyError", Some(Element::Case)) => {
                 self.open_result(Tag::Flaky, tag)?
@@ -229,27 +255,41 @@ impl<V: FnMut(Found)> State<'_, V> {
     }
 
     fn open_suite(&mut self, tag: &BytesStart) -> Result<Element, Unusable> {
-        let [name, failures, errors] = attributes(tag, ["name", "failures", "errors"])?;
-        let claims_failures =
-            [failures, errors].iter().any(|count| count.trim().parse::<u64>().is_ok_and(|n| n > 0));
+        let [name, failures, errors, time, timestamp] =
+            attributes(tag, ["name", "failures", "errors", "time", "timestamp"])?;
+        let claims_failures = [&failures, &errors]
+            .iter()
+            .any(|count| count.trim().parse::<u64>().is_ok_and(|n| n > 0));
+        let outer = self.suite;
+        let is_root_list = self.open.is_empty() && tag.local_name().into_inner() == "testsuites";
         self.tally.suites += 1;
-        Ok(Element::Suite {
+        self.suite = Suite {
             number: self.tally.suites,
-            is_pytest: name == "pytest",
+            is_pytest: outer.is_pytest || pytest::names_its_suite(&name),
+            is_gtest_listing: outer.is_gtest_listing
+                || is_root_list && gtest::is_listing(&name, &failures, &time),
+            never_started: gtest::is_zero(&timestamp),
             failures_before: claims_failures.then_some(self.tally.failures),
-        })
+        };
+        Ok(Element::Suite { outer })
     }
 
     fn open_case(&mut self, tag: &BytesStart) -> Result<Element, Unusable> {
-        let [class, name, time, status, result] =
-            attributes(tag, ["classname", "name", "time", "status", "result"])?;
-        let status_is = |words: &[&str]| words.iter().any(|word| status.eq_ignore_ascii_case(word));
+        let [class, name, time, status, result, timestamp] =
+            attributes(tag, ["classname", "name", "time", "status", "result", "timestamp"])?;
+        let is_gtest = !result.is_empty();
         self.id.clear();
-        self.id.extend(case::id(&class, &name, !result.is_empty(), !status.is_empty()));
+        self.id.extend(case::id(&class, &name, is_gtest, !status.is_empty()));
+        let not_run = if is_gtest && gtest::is_zero(&timestamp) {
+            let was_stopped = self.suite.never_started || self.suite.failures_before.is_some();
+            gtest::unstarted(&result, &time, was_stopped)
+        } else {
+            (self.suite.is_gtest_listing && time.is_empty()).then_some(gtest::ONLY_LISTED)
+        };
         self.case = Some(Case {
             ms: case::milliseconds(&time),
-            disabled: status_is(&["disabled", "notrun", "skipped"]) || result == "skipped",
-            marked_failed: status_is(&["fail", "failed", "failure", "error"]),
+            status: not_run.unwrap_or_else(|| CaseStatus::new(&status, &result)),
+            is_ctest: ctest::wrote(&class, &name, &status, &result),
             ..Case::default()
         });
         Ok(Element::Case)
@@ -267,22 +307,23 @@ impl<V: FnMut(Found)> State<'_, V> {
     fn close(&mut self) {
         match self.open.pop() {
             Some(Element::Case) => self.close_case(),
-            Some(Element::Suite { failures_before, .. }) => {
-                self.tally.hides_failures |= failures_before == Some(self.tally.failures);
+            Some(Element::Suite { outer }) => {
+                let closed = std::mem::replace(&mut self.suite, outer);
+                self.tally.hides_failures |= closed.failures_before == Some(self.tally.failures);
             }
             _ => {}
         }
     }
 
     fn close_case(&mut self) {
-        let Some(case) = self.case.take() else { return };
-        let suite = self.open.iter().rev().find_map(|element| match *element {
-            Element::Suite { number, is_pytest, .. } => Some((number, is_pytest)),
-            _ => None,
-        });
-        let (suite, is_pytest) = suite.unwrap_or_default();
-        let was_interrupted = self.id.is_empty() && is_pytest && case.children.is_empty();
+        let Some(mut case) = self.case.take() else { return };
+        self.tally.ended_early |= case.children.iter().any(dialect::ends_the_program);
+        let is_empty_pytest_case =
+            self.suite.is_pytest && case.children.is_empty() && case.status == CaseStatus::Ran;
         if self.id.is_empty() {
+            if is_empty_pytest_case {
+                case.status = pytest::INTERRUPTED;
+            }
             self.tally.nameless += 1;
             self.id = format!("(nameless test {})", self.tally.nameless);
         }
@@ -293,20 +334,15 @@ impl<V: FnMut(Found)> State<'_, V> {
         let known = self.known[name as usize].get_or_insert_with(|| {
             (self.visit)(Found::Test { id: &self.id, name });
             self.tally.tests += 1;
-            Known { test: self.tally.tests - 1, suite: 0 }
+            Known { test: self.tally.tests - 1, retried_in: None }
         });
-        // The same name in another suite element is another run of it, which no pass redeems.
-        let mut retry = std::mem::replace(&mut known.suite, suite) == suite;
+        let mut retry = known.retried_in == Some(self.suite.number);
+        known.retried_in = is_empty_pytest_case.then_some(self.suite.number);
         let (test, ms) = (known.test, case.ms);
-        let mut record = |seen| {
+        attempts::each(case, |seen| {
             (self.visit)(Found::Attempt { test, ms, retry, seen });
             retry = true;
-        };
-        if was_interrupted {
-            record(Observation::new(Outcome::NotRun, "pytest was interrupted during this test"));
-        } else {
-            case.attempts(record);
-        }
+        });
     }
 
     fn finish(&self) -> Result<(), Unusable> {
@@ -315,6 +351,7 @@ impl<V: FnMut(Found)> State<'_, V> {
             Tally { suites: 0, .. } => Err(Unusable::Empty),
             Tally { tests: 0, .. } => Err(Unusable::NoCases),
             Tally { hides_failures: true, .. } => Err(Unusable::HiddenFailures),
+            Tally { ended_early: true, .. } => Err(Unusable::EndedEarly),
             _ => Ok(()),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::dialect::{nextest, ours, pytest};
 use crate::matrix::{Column, Matrix, Suite, TestResult};
 use crate::problem::Problem;
 use crate::test_id;
@@ -83,16 +84,16 @@ fn element(result: &TestResult) -> Option<(&'static str, &'static str)> {
     Some(match result.verdict() {
         Verdict::Passed => return None,
         Verdict::Xpassed if result.judgement.status() == Status::Passed => return None,
-        Verdict::Skipped => ("skipped", "pytest.skip"),
-        Verdict::Deselected => ("skipped", "deselected"),
-        Verdict::Xfailed => ("skipped", "pytest.xfail"),
+        Verdict::Skipped => ("skipped", pytest::SKIP),
+        Verdict::Deselected => ("skipped", ours::DESELECTED),
+        Verdict::Xfailed => ("skipped", pytest::XFAIL),
         Verdict::Flaky => ("flakyFailure", "flaky"),
         Verdict::Xpassed => ("failure", "xpassed"),
         Verdict::Failed => ("failure", "failed"),
-        Verdict::Crashed => ("error", "test abort"),
-        Verdict::TimedOut => ("error", "test timeout"),
-        Verdict::Poisoned => ("error", "poisoned"),
-        Verdict::NotRun => ("error", "not_run"),
+        Verdict::Crashed => ("error", nextest::CRASH),
+        Verdict::TimedOut => ("error", nextest::TIMEOUT),
+        Verdict::Poisoned => ("error", ours::POISONED),
+        Verdict::NotRun => ("error", ours::NOT_RUN),
     })
 }
 
