@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use miette::{Diagnostic, NamedSource, SourceSpan};
 
-use crate::text::bounded;
+use crate::text::{bounded, counted};
 
 const LONGEST_QUOTED_LINE: usize = 1000;
+const MAX_SHOWN_MISTAKES: usize = 10;
 
 /// What is wrong with part of a text, before it is known which file that text is in.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -60,6 +61,75 @@ pub enum InputError {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Located(Box<Located>),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Several(Several),
+}
+
+/// Mistakes that do not depend on each other, in the order of their lines.
+#[derive(Debug, thiserror::Error, Diagnostic)]
+pub struct Several {
+    #[related]
+    shown: Vec<InputError>,
+    /// How many were found. One mistake in a YAML anchor is found at each use, and shown once.
+    found: usize,
+}
+
+impl std::fmt::Display for Several {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let more = if self.found > MAX_SHOWN_MISTAKES { ", and there may be more" } else { "" };
+        write!(f, "found {}{more}", counted(self.shown.len(), "mistake"))
+    }
+}
+
+impl InputError {
+    /// Every value, or else the errors as one. It stops asking for results once it has enough errors to show.
+    pub(crate) fn gather<T>(
+        results: impl IntoIterator<Item = Result<T, Self>>,
+    ) -> Result<Vec<T>, Self> {
+        let (mut values, mut errors, mut found) = (Vec::new(), Vec::new(), 0);
+        for result in results {
+            match result {
+                Ok(value) => values.push(value),
+                Err(error) => {
+                    found += error.found();
+                    errors.push(error);
+                }
+            }
+            if found > MAX_SHOWN_MISTAKES {
+                break;
+            }
+        }
+        Self::join(errors).map(|()| values)
+    }
+
+    /// The `errors` as one, if there are any.
+    pub(crate) fn join(errors: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+        let (mut shown, mut found) = (Vec::new(), 0);
+        for error in errors {
+            found += error.found();
+            match error {
+                Self::Several(several) => shown.extend(several.shown),
+                single => shown.push(single),
+            }
+        }
+        shown.sort_by_key(Self::offset);
+        shown.dedup_by_key(|error| (error.offset(), error.to_string()));
+        shown.truncate(MAX_SHOWN_MISTAKES);
+        match found {
+            0 => Ok(()),
+            1 => Err(shown.remove(0)),
+            _ => Err(Self::Several(Several { shown, found })),
+        }
+    }
+
+    fn found(&self) -> usize {
+        if let Self::Several(several) = self { several.found } else { 1 }
+    }
+
+    fn offset(&self) -> usize {
+        if let Self::Located(located) = self { located.span.offset() } else { 0 }
+    }
 }
 
 #[derive(Debug, thiserror::Error, Diagnostic)]

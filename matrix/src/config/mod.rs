@@ -1,4 +1,7 @@
 //! `gpumatrix.yml`: rows, suites, rules and custom facts. Every part is optional, as is the file.
+//!
+//! A mistake ends the reading of its section, rule or row, and no more, so that one error can list them all.
+//! Names are not checked against a section that has a mistake.
 
 mod declared;
 mod history;
@@ -25,7 +28,7 @@ use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{FileError, InputError, Mistake};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
-use crate::yaml::{Document, Placed, Typed, mapping};
+use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
 use values::{Command, Name, RawCondition};
 
 const DEFAULT_SUITE: &str = "default";
@@ -40,7 +43,7 @@ mapping! {
         /// Test commands, by name.
         suites: IndexMap<Name, suites::SuiteEntry>,
         /// What is skipped, expected to fail or tried again, and where.
-        rules: Vec<Placed<rules::RuleEntry>>,
+        rules: Vec<Result<Placed<rules::RuleEntry>, Mistake>>,
         /// Commands whose output is the fact `custom.NAME`.
         custom: IndexMap<Name, Command>,
         /// The skips that `run --challenge-skips` may lift.
@@ -95,7 +98,11 @@ impl Config {
         read_text: ReadText,
     ) -> Result<Self, InputError> {
         let locate = |mistake| document.locate(mistake);
-        let sections: Sections = document.tree()?.read().map_err(locate)?;
+        let (tree, mut sections) = (document.tree()?, Sections::default());
+        let entries = tree.entries().map_err(locate)?.iter();
+        let each = entries.map(|(key, value)| sections.read_entry(key, value).map_err(locate));
+        let mut errors = Vec::from_iter(InputError::gather(each).err());
+        let lost_custom = !errors.is_empty() && sections.custom.is_none();
         let folder = folder_of(Some(path));
         let (suites, custom) =
             (sections.suites.into_iter().flatten(), sections.custom.into_iter().flatten());
@@ -116,13 +123,20 @@ impl Config {
         };
         // Rows name suites and custom facts, and rules name those and the rows' keys.
         if let Some(listed) = &sections.rows {
-            config.rows = rows::parse(listed, &Reader::new(document, &config, read_text))?;
+            let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
+            match rows::parse(listed, &reader) {
+                Ok(rows) => config.rows = rows,
+                Err(error) => errors.push(error),
+            }
         }
-        if let Some(listed) = &sections.rules {
-            config.rules =
-                rules::parse(listed, &Reader::new(document, &config, read_text)).map_err(locate)?;
+        if let Some(listed) = sections.rules {
+            let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
+            match rules::parse(listed, &reader) {
+                Ok(rules) => config.rules = rules,
+                Err(error) => errors.push(error),
+            }
         }
-        Ok(config)
+        InputError::join(errors).map(|()| config)
     }
 
     /// The rows of a matrix file that a project already has.
@@ -212,6 +226,14 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(document: &'a Document, config: &'a Config, read_text: ReadText) -> Self {
         Self { document, config, vocabulary: config.vocabulary(), read_text }
+    }
+
+    /// Accepts any `custom.NAME` if the section that names them could not be read.
+    fn with_any_custom_if(mut self, is_lost: bool) -> Self {
+        if is_lost {
+            self.vocabulary.custom = None;
+        }
+        self
     }
 
     fn condition(&self, raw: Option<&RawCondition>) -> Result<Option<Condition>, Mistake> {

@@ -76,37 +76,29 @@ impl Typed for RowList {
 
 pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
     let locate = |mistake| reader.document.locate(mistake);
-    let from_file = |file: &str, settings| {
-        read_matrix_file(
-            &reader.config.folder().join(file),
-            reader.config,
-            settings,
-            reader.read_text,
-        )
-    };
     let mut rows = Rows::new(reader);
     match section {
-        RowsSection::File(file) => return from_file(file, &Settings::default()),
+        RowsSection::File(file) => return from_file(file, &Settings::default(), reader),
         RowsSection::List(RowList(list)) => rows.add_list(list, &Settings::default(), &[])?,
         RowsSection::Settings(section) => {
             let settings = section.settings(reader).map_err(locate)?;
-            if let Some(file) = &section.file {
-                let listed = from_file(file, &settings)?.into_iter();
-                rows.by_id.extend(listed.map(|row| (row.id.to_ascii_lowercase(), row)));
-            }
-            if let Some(axes) = &section.axes {
-                rows.add_product(axes, &settings)?;
-            }
-            for excluded in section.exclude.iter().flatten() {
-                rows.exclude(excluded).map_err(locate)?;
-            }
+            let mut errors = Vec::from_iter(rows.add_unless_excluded(section, &settings).err());
             if let Some(RowList(included)) = &section.include {
-                rows.add_list(included, &settings, &[])?;
+                errors.extend(rows.add_list(included, &settings, &[]).err());
             }
+            InputError::join(errors)?;
             section.check_key_names(&rows).map_err(locate)?;
         }
     }
     Ok(rows.by_id.into_values().collect())
+}
+
+fn from_file(
+    file: &str,
+    settings: &Settings,
+    reader: &Reader,
+) -> Result<Vec<PlannedRow>, InputError> {
+    read_matrix_file(&reader.config.folder().join(file), reader.config, settings, reader.read_text)
 }
 
 impl RowSettings {
@@ -192,15 +184,35 @@ struct Rows<'a> {
     /// In lower case.
     by_id: IndexMap<String, PlannedRow>,
     bytes: usize,
+    /// Whether a row was refused for passing the limits, which needs saying only once.
+    is_full: bool,
 }
 
 impl<'a> Rows<'a> {
     fn new(reader: &'a Reader<'a>) -> Self {
-        Self { reader, by_id: IndexMap::new(), bytes: 0 }
+        Self { reader, by_id: IndexMap::new(), bytes: 0, is_full: false }
     }
 
     fn locate(&self, mistake: Mistake) -> InputError {
         self.reader.document.locate(mistake)
+    }
+
+    /// Adds the rows of the section's `file` and `axes`, less those of its `exclude`.
+    fn add_unless_excluded(
+        &mut self,
+        section: &RowSettings,
+        settings: &Settings,
+    ) -> Result<(), InputError> {
+        if let Some(file) = &section.file {
+            let listed = from_file(file, settings, self.reader)?.into_iter();
+            self.by_id.extend(listed.map(|row| (row.id.to_ascii_lowercase(), row)));
+        }
+        if let Some(axes) = &section.axes {
+            self.add_product(axes, settings)?;
+        }
+        let excluded = section.exclude.iter().flatten();
+        let each = excluded.map(|node| self.exclude(node).map_err(|mistake| self.locate(mistake)));
+        InputError::gather(each).map(drop)
     }
 
     /// Adds each list of mappings in `node`, under the keys that lead to it.
@@ -211,12 +223,18 @@ impl<'a> Rows<'a> {
         groups: &[&str],
     ) -> Result<(), InputError> {
         match &node.shape {
-            Shape::Map(entries) => entries.iter().try_for_each(|(key, value)| {
-                let group = key.text().map_err(|mistake| self.locate(mistake))?;
-                let inner =
-                    if group == "include" { groups.to_vec() } else { [groups, &[group]].concat() };
-                self.add_groups(value, settings, &inner)
-            }),
+            Shape::Map(entries) => {
+                let each = entries.iter().map(|(key, value)| {
+                    let group = key.text().map_err(|mistake| self.locate(mistake))?;
+                    let inner = if group == "include" {
+                        groups.to_vec()
+                    } else {
+                        [groups, &[group]].concat()
+                    };
+                    self.add_groups(value, settings, &inner)
+                });
+                InputError::gather(each).map(drop)
+            }
             Shape::List(items)
                 if groups.is_empty()
                     || items.iter().any(|item| matches!(item.shape, Shape::Map(_))) =>
@@ -233,14 +251,11 @@ impl<'a> Rows<'a> {
         settings: &Settings,
         groups: &[&str],
     ) -> Result<(), InputError> {
-        list.items().iter().try_for_each(|item| {
-            self.add(
-                item.entries().map_err(|mistake| self.locate(mistake))?,
-                settings,
-                groups,
-                item,
-            )
-        })
+        let each = list.items().iter().map(|item| {
+            let entries = item.entries().map_err(|mistake| self.locate(mistake))?;
+            self.add(entries, settings, groups, item)
+        });
+        InputError::gather(each).map(drop)
     }
 
     fn add_product(&mut self, axes: &Node, settings: &Settings) -> Result<(), InputError> {
@@ -286,9 +301,13 @@ impl<'a> Rows<'a> {
         groups: &[&str],
         place: &Node,
     ) -> Result<(), InputError> {
+        if self.is_full {
+            return Ok(());
+        }
         let row = self.reader.row(entries, settings, groups)?;
         self.bytes += text_bytes(&row);
         if self.by_id.len() >= MAX_ROWS || self.bytes as u64 > MAX_TEXT_BYTES {
+            self.is_full = true;
             let refusal = format!(
                 "more than {MAX_ROWS} rows, or {} MiB in all of them",
                 MAX_TEXT_BYTES >> 20

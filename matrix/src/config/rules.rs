@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Reader;
 use super::values::RawCondition;
 use crate::condition::{Condition, Expression};
-use crate::diagnostic::Mistake;
+use crate::diagnostic::{InputError, Mistake};
 use crate::observation::FailureKind;
 use crate::rule::{Effect, FailureFilter, Rule, Selector};
 use crate::yaml::{Choice, Chosen, Placed, mapping};
@@ -59,31 +59,41 @@ impl Choice for FailureKind {
     ];
 }
 
-pub(super) fn parse(entries: &[Placed<RuleEntry>], reader: &Reader) -> Result<Vec<Rule>, Mistake> {
+pub(super) fn parse(
+    entries: Vec<Result<Placed<RuleEntry>, Mistake>>,
+    reader: &Reader,
+) -> Result<Vec<Rule>, InputError> {
+    let each = entries.into_iter().map(|entry| {
+        let rules = entry.and_then(|entry| rules_of(&entry, reader));
+        rules.map_err(|mistake| reader.document.locate(mistake))
+    });
+    Ok(InputError::gather(each)?.into_iter().flatten().collect())
+}
+
+fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Mistake> {
+    let Placed { value: entry, line, .. } = place;
     let file = reader.config.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
     let mut rules = Vec::new();
-    for place @ Placed { value: entry, line, .. } in entries {
-        let (selector, effects) = (entry.selector(reader)?, entry.effects(reader)?);
-        if selector == Selector::default() {
-            let help = "add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all";
-            return Err(place.mistake("this rule does not say which tests it is about").help(help));
-        }
-        if effects.is_empty() {
-            let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`";
-            return Err(place.mistake("this rule has no effect").help(help));
-        }
-        let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
-        for (when, effect) in effects {
-            rules.push(Rule {
-                source: format!("{}:{line}", file.display()),
-                selector: selector.clone(),
-                when,
-                effect,
-                reason: trimmed(&entry.reason),
-                issue: trimmed(&entry.issue),
-                expires: entry.expires.as_ref().map(date).transpose()?,
-            });
-        }
+    let (selector, effects) = (entry.selector(reader)?, entry.effects(reader)?);
+    if selector == Selector::default() {
+        let help = "add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all";
+        return Err(place.mistake("this rule does not say which tests it is about").help(help));
+    }
+    if effects.is_empty() {
+        let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`";
+        return Err(place.mistake("this rule has no effect").help(help));
+    }
+    let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
+    for (when, effect) in effects {
+        rules.push(Rule {
+            source: format!("{}:{line}", file.display()),
+            selector: selector.clone(),
+            when,
+            effect,
+            reason: trimmed(&entry.reason),
+            issue: trimmed(&entry.issue),
+            expires: entry.expires.as_ref().map(date).transpose()?,
+        });
     }
     Ok(rules)
 }

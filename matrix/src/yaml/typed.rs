@@ -25,6 +25,16 @@ pub(crate) trait Mapping: Default {
     /// Says whether `key` is one of its own.
     fn set(&mut self, key: &str, value: &Node) -> Result<bool, Mistake>;
     fn properties() -> serde_json::Map<String, Value>;
+
+    /// Any other key is refused, except `x-` keys to hang anchors on.
+    fn read_entry(&mut self, key: &Node, value: &Node) -> Result<(), Mistake> {
+        let name = key.text()?;
+        if self.set(name, value)? || name.starts_with("x-") {
+            return Ok(());
+        }
+        let help = suggestion(name, Self::KEYS.iter().copied());
+        Err(key.mistake(format!("unknown key `{name}`")).help(help))
+    }
 }
 
 /// Declares a [`Mapping`]. Each field is an `Option`, and its doc comment is what editors show.
@@ -63,16 +73,11 @@ macro_rules! mapping {
 }
 pub(crate) use mapping;
 
-/// Any other key is refused, except `x-` keys to hang anchors on.
 impl<M: Mapping> Typed for M {
     fn read(node: &Node) -> Result<Self, Mistake> {
         let mut mapping = Self::default();
         for (key, value) in node.entries()? {
-            let name = key.text()?;
-            if !mapping.set(name, value)? && !name.starts_with("x-") {
-                let help = suggestion(name, Self::KEYS.iter().copied());
-                return Err(key.mistake(format!("unknown key `{name}`")).help(help));
-            }
+            mapping.read_entry(key, value)?;
         }
         Ok(mapping)
     }
@@ -179,6 +184,17 @@ impl Typed for Node {
 
     fn schema() -> Value {
         json!({})
+    }
+}
+
+/// A value that keeps its mistake to itself, so that the values beside it are still read.
+impl<T: Typed> Typed for Result<T, Mistake> {
+    fn read(node: &Node) -> Result<Self, Mistake> {
+        Ok(node.read())
+    }
+
+    fn schema() -> Value {
+        T::schema()
     }
 }
 

@@ -56,6 +56,80 @@ fn mistakes_name_their_line_and_cause() {
     }
 }
 
+/// The error's own line, and then that of each mistake that it lists.
+fn mistakes(text: &str) -> Vec<String> {
+    let error = crate::support::parsed(text).unwrap_err();
+    let listed = error.related().into_iter().flatten().map(ToString::to_string);
+    std::iter::once(error.to_string()).chain(listed).collect()
+}
+
+#[test]
+fn mistakes_in_different_sections_rules_and_rows_are_listed_together() {
+    let text = "\
+rules:
+- {tests: a, skip: tgera}
+- {tests: b, skip: wsl}
+- {tests: c, xfial: wsl}
+- {tests: d}
+histroy: here
+rows:
+  axes: {GPU: [l4]}
+  exclude: [{GPU: t4}]
+  include:
+  - {id: a, requried: false}
+  - {id: b}
+  - {id: b}
+suites: {a: {command: make && pytest}}";
+    insta::assert_snapshot!(mistakes(text).join("\n"), @r"
+    found 8 mistakes
+    gpumatrix.yml:2: unknown fact `tgera`
+    gpumatrix.yml:4: unknown key `xfial`
+    gpumatrix.yml:5: this rule has no effect
+    gpumatrix.yml:6: unknown key `histroy`
+    gpumatrix.yml:9: this `exclude` matches no row
+    gpumatrix.yml:11: unknown key `requried`
+    gpumatrix.yml:13: duplicate row `b`
+    gpumatrix.yml:14: `&&` needs a shell, and none runs this command
+    ");
+}
+
+#[test]
+fn a_mistake_is_not_blamed_on_those_who_name_its_section() {
+    for (section, user) in [
+        ("custom: {ib: 'a && b'}", "rules: [{tests: a, skip: custom.ib}]"),
+        ("custm: {ib: ibstat}", "rows: [{id: a, expect: custom.ib}]"),
+        ("suites: {a: {}, b: {cdw: x}}", "rules: [{suite: b, skip: true}]"),
+        ("rows: [{GPU: l4}, {MIG: on, requried: no}]", "rules: [{tests: a, skip: row.MIG}]"),
+    ] {
+        let said = mistakes(&format!("{section}\n{user}"));
+        assert!(matches!(&said[..], [only] if only.starts_with("gpumatrix.yml:1:")), "{said:?}");
+    }
+}
+
+#[test]
+fn a_list_of_mistakes_is_short_and_repeats_none() {
+    let many = mistakes(&format!("rules:\n{}", "- {tests: a}\n".repeat(1000)));
+    assert_eq!((&*many[0], many.len()), ("found 10 mistakes, and there may be more", 11));
+
+    let rows = "- *row\n".repeat(50);
+    let said =
+        mistakes(&format!("x-row: &row {{requried: no}}\nrows:\n{rows}rules: [{{tests: a}}]"));
+    insta::assert_snapshot!(said.join("\n"), @r"
+    found 2 mistakes, and there may be more
+    gpumatrix.yml:1: unknown key `requried`
+    gpumatrix.yml:53: this rule has no effect
+    ");
+
+    let too_many = mistakes(&format!(
+        "rows:\n- id: r{}",
+        (0..10_005).map(|n| n.to_string()).collect::<Vec<_>>().join("\n- id: r")
+    ));
+    assert!(
+        matches!(&too_many[..], [only] if only.contains("more than 10000 rows")),
+        "{too_many:?}"
+    );
+}
+
 #[test]
 fn values_stay_as_they_were_spelled_through_anchors_and_merges() {
     let config = parse(

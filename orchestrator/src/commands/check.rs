@@ -9,9 +9,6 @@ pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
     let Some(path) = &config.path else {
         bail!(help = "`gpumatrix init` writes one", "there is no gpumatrix.yml here or above")
     };
-    if config.templates.is_some() {
-        super::templates(config)?;
-    }
     let lints = lint::check(config);
     for lint in &lints {
         print_text(&format!(
@@ -19,6 +16,10 @@ pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
             if lint.is_error { "error" } else { "note" },
             lint.message
         ))?;
+    }
+    // After the lints, so that a mistake in a template hides none of them.
+    if config.templates.is_some() {
+        super::templates(config)?;
     }
     match lints.iter().filter(|lint| lint.is_error).count() {
         0 => {
