@@ -135,6 +135,8 @@ fn ctest_skips_only_what_it_calls_a_skip() {
         case("other_tools_words", "", "failure", "SIGN is wrong"),
         r#"<testcase name="a" classname="renamed"><skipped message="Required Files Missing"/></testcase>"#.into(),
     ];
+    let old = r#"<testcase name="a" classname="a" status="fail"><failure message=""/><system-out>no device</system-out></testcase>"#;
+    assert_eq!(judged("", "k", old), "r a failed Failed: no device\nFailed []");
     assert_snapshot!(judged("", "k", &cases.concat()), @r"
     r code skipped SKIP_RETURN_CODE=77
     r gpus failed Insufficient resources

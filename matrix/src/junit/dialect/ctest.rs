@@ -35,12 +35,12 @@ pub(in crate::junit) fn wrote(class: &str, name: &str, status: &str, result: &st
 
 pub(super) fn meaning(child: &Child, case: &Case) -> Option<Meaning> {
     let message = child.message.as_str();
-    if !child.kind.is_empty() || message.is_empty() {
+    if !child.kind.is_empty() {
         return None;
     }
     if child.tag == Tag::Skipped {
         // ctest's own test for a real skip: `SKIP_RETURN_CODE=77` or `SKIP_REGULAR_EXPRESSION_MATCHED`.
-        let is_no_skip = case.is_ctest && !message.starts_with("SKIP_");
+        let is_no_skip = case.is_ctest && !message.is_empty() && !message.starts_with("SKIP_");
         let has_failed = is_no_skip || COULD_NOT_START.contains(&message);
         return has_failed.then(|| Meaning::failed(Phase::Setup, message));
     }
@@ -49,7 +49,9 @@ pub(super) fn meaning(child: &Child, case: &Case) -> Option<Meaning> {
         ["SIG", "Signal ", "Exit code 0x"].iter().any(|it| message.starts_with(it));
     Some(match message {
         // ctest says no more than this, and leaves the rest to the test's output.
-        "Failed" => Meaning::failed(Phase::Call, format!("Failed: {}", case.output.trim())),
+        "Failed" => failed_with_output(case),
+        // Before 3.27 it does not say even that.
+        "" if case.is_ctest && child.text.is_empty() => failed_with_output(case),
         "BAD_COMMAND" => Meaning::failed(Phase::Setup, message),
         "Timeout" => Meaning::fatal(FailureKind::Timeout, message),
         _ if SIGNALS.contains(&message) || case.is_ctest && is_other_fault => {
@@ -57,4 +59,8 @@ pub(super) fn meaning(child: &Child, case: &Case) -> Option<Meaning> {
         }
         _ => return None,
     })
+}
+
+fn failed_with_output(case: &Case) -> Meaning {
+    Meaning::failed(Phase::Call, format!("Failed: {}", case.output.trim()))
 }
