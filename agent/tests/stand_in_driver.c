@@ -11,10 +11,13 @@
 #include <unistd.h>
 #ifdef _WIN32
 #include <io.h>
+#include <sys/locking.h>
+#define try_lock(file) _locking(file, _LK_NBLCK, 1)
 #define to_shareable(file) ((uintptr_t)_get_osfhandle(file))
 #define from_shareable(handle) _open_osfhandle(handle, O_RDWR | O_BINARY)
 #else
 #define O_BINARY 0
+#define try_lock(file) lockf(file, F_TLOCK, 1)
 #define to_shareable(file) ((uintptr_t)(file))
 #define from_shareable(handle) ((int)(handle))
 #endif
@@ -65,20 +68,37 @@ static Memory new_memory(void) {
 }
 
 /* What a test calls to do as an illegal address would. */
-void stand_in_poison(void) { has_context = 1; sticky_error = 700; }
+void stand_in_poison(void) { has_context = 1; sticky_error = *setting("POISON") ? atoi(setting("POISON")) : 700; }
+
+/* With ONE_CONTEXT set to an error, every process but one gets that error in place of a context. */
+static int claim_context(void) {
+    static int is_ours;
+    if (!*setting("ONE_CONTEXT") || is_ours) return 0;
+    int file = open_memory("context");
+    if (try_lock(file) != 0) { close(file); return atoi(setting("ONE_CONTEXT")); }
+    is_ours = 1;
+    write(file, "x", lseek(file, 0, SEEK_END) >= 0); /* The file's length counts the owners. */
+    return 0;
+}
 
 int cuInit(unsigned flags) { ENTER; return 0; }
 int cuDriverGetVersion(int *version) { *version = atoi(setting("CUDA")); return 0; }
 int cuDeviceGetCount(int *count) { ENTER; *count = atoi(setting("COUNT")); return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char *name, int length, int device) { snprintf(name, length, "%s", setting("NAME")); return 0; }
 int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0x11 * (device + 1), 16); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = (size_t)atoi(setting("MIB")) << 20; return 0; }
 int cuDeviceCanAccessPeer(int *can, int device, int peer) { *can = 1; return 0; }
-int cuDevicePrimaryCtxRetain(void **context, int device) { ENTER; *context = &has_context; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { ENTER; *context = &has_context; return claim_context(); }
 int cuCtxSetCurrent(void *context) { has_context = 1; return 0; }
 int cuCtxGetCurrent(void **context) { *context = has_context ? &has_context : 0; return 0; }
 int cuCtxSynchronize(void) { return sticky_error; }
+
+/* With ONE_CONTEXT this is slow, so that a process which asks loses any race for the context. */
+int cuDeviceGetName(char *name, int length, int device) {
+    if (*setting("ONE_CONTEXT")) sleep(1);
+    snprintf(name, length, "%s", setting("NAME"));
+    return 0;
+}
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     char key[16];

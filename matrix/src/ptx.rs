@@ -1,4 +1,14 @@
-//! PTX ISA versions, and the CUDA drivers that load them.
+//! Which machines load a PTX file, judged by the [`Header`] that it opens with.
+//!
+//! Its `.version` needs a new enough driver, and its `.target` a device that fits:
+//!
+//! | Target | Compute capabilities |
+//! |---|---|
+//! | `sm_100` | 10.0 and all later ones |
+//! | `sm_100f` | 10.0 and the later ones of its family, such as 10.3 |
+//! | `sm_100a` | 10.0 only |
+
+use serde::{Deserialize, Serialize};
 
 use crate::facts::{Facts, Value};
 use crate::version;
@@ -73,6 +83,24 @@ fn pair(text: &str) -> Option<Pair> {
     Some((*parts.first()?, parts.get(1).copied().unwrap_or(0)))
 }
 
+/// Whether a machine loads some PTX.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Loads {
+    Yes,
+    No(String),
+    Unknown(String),
+}
+
+impl std::fmt::Display for Loads {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Yes => write!(f, "yes"),
+            Self::No(reason) => write!(f, "no: {reason}"),
+            Self::Unknown(reason) => write!(f, "unknown: {reason}"),
+        }
+    }
+}
+
 /// The directives that open a PTX file.
 #[derive(Debug, PartialEq)]
 pub struct Header {
@@ -100,20 +128,56 @@ impl Header {
         Ok(Self { isa, target: target.flatten().map(str::to_owned) })
     }
 
-    /// Whether the machine that `facts` describe loads PTX with this header, or why that is unknown.
-    pub fn loads_on(&self, facts: &Facts) -> Result<bool, String> {
-        let newest = match facts.get("driver.ptx") {
-            Some(Value::Absent) => return Ok(false),
-            Some(probed) => Isa::parse(&probed.to_string()),
-            None => facts.text("driver.cuda").and_then(Isa::of_cuda),
-        };
-        let newest = newest.ok_or_else(|| facts.describe("driver.ptx"))?;
-        let needed = self.target.as_deref().and_then(|target| {
-            let number = version::parts(target.strip_prefix("sm_")?).pop()?;
-            Some((number / 10, number % 10))
-        });
-        let device = facts.text("gpu.cc").and_then(pair);
-        Ok(self.isa <= newest && needed.zip(device).is_none_or(|(needed, device)| needed <= device))
+    /// Whether the machine that `facts` describe loads PTX with this header.
+    pub fn loads_on(&self, facts: &Facts) -> Loads {
+        let on_device = self.target.as_deref().map_or(Loads::Yes, |name| fits_device(name, facts));
+        match (fits_driver(self.isa, facts), on_device) {
+            (no @ Loads::No(_), _) | (_, no @ Loads::No(_)) => no,
+            (Loads::Yes, answer) | (answer, _) => answer,
+        }
+    }
+}
+
+fn fits_driver(isa: Isa, facts: &Facts) -> Loads {
+    let newest = match facts.get("driver.ptx") {
+        Some(Value::Absent) => return Loads::No("the driver loads no PTX".into()),
+        Some(probed) => Isa::parse(&probed.to_string()),
+        None => facts.text("driver.cuda").and_then(Isa::of_cuda),
+    };
+    match newest {
+        Some(newest) if isa <= newest => Loads::Yes,
+        Some(newest) => Loads::No(format!("the driver's newest is PTX {newest}")),
+        None => Loads::Unknown(facts.describe("driver.ptx")),
+    }
+}
+
+fn fits_device(target: &str, facts: &Facts) -> Loads {
+    /// Jetson Thor is a family of its own. It was 10.1 until CUDA 13 made it 11.0.
+    const OLD_THOR: Pair = (10, 1);
+    const THOR: Pair = (11, 0);
+
+    let Some(device) = facts.text("gpu.cc").and_then(pair) else {
+        return Loads::Unknown(facts.describe("gpu.cc"));
+    };
+    let name = target.trim_start_matches("sm_");
+    let (number, suffix) =
+        name.split_at(name.find(|c: char| !c.is_ascii_digit()).unwrap_or(name.len()));
+    let wanted = number.parse::<u64>().ok().map(|number| (number / 10, number % 10));
+    let fits = match (wanted, suffix) {
+        (Some(wanted), "") => wanted <= device,
+        (Some(OLD_THOR), "a" | "f") if device == THOR => {
+            return Loads::Unknown(format!("{target} is an older name of this device"));
+        }
+        (Some(wanted), "f") if wanted != OLD_THOR && device != OLD_THOR => {
+            wanted.0 == device.0 && wanted <= device
+        }
+        (Some(wanted), "a" | "f") => wanted == device,
+        _ => return Loads::Unknown(format!("the target {target} is not known")),
+    };
+    if fits {
+        Loads::Yes
+    } else {
+        Loads::No(format!("{target} is not for compute capability {}.{}", device.0, device.1))
     }
 }
 
@@ -169,17 +233,50 @@ mod tests {
         assert_eq!(Isa::of_cuda("14.0"), None);
     }
 
+    /// `None` for unknown. An empty `cuda` or `cc` is left out of the facts.
+    fn loads(ptx: &str, cuda: &str, cc: &str) -> Option<bool> {
+        let mut facts = Facts::default();
+        for (name, value) in [("driver.cuda", cuda), ("gpu.cc", cc)] {
+            if !value.is_empty() {
+                facts.set(name, value);
+            }
+        }
+        match Header::parse(ptx).unwrap().loads_on(&facts) {
+            Loads::Yes => Some(true),
+            Loads::No(_) => Some(false),
+            Loads::Unknown(_) => None,
+        }
+    }
+
     #[test]
     fn loading_needs_a_new_enough_driver_and_device() {
-        let loads = |ptx: &str, cuda: &str, cc: &str| {
-            let mut facts = Facts::default();
-            facts.set("driver.cuda", cuda);
-            facts.set("gpu.cc", cc);
-            Header::parse(ptx).unwrap().loads_on(&facts)
+        assert_eq!(loads(".version 9.0 .target sm_75", "13.0", "9.0"), Some(true));
+        assert_eq!(loads(".version 9.1 .target sm_75", "13.0", "9.0"), Some(false));
+        assert_eq!(loads(".version 9.0 .target sm_75", "13.0", "7.0"), Some(false));
+        assert_eq!(loads(".version 9.0", "14.0", "9.0"), None);
+    }
+
+    #[test]
+    fn a_suffix_narrows_the_target_to_a_family_or_one_device() {
+        let devices = |target: &str| {
+            let ptx = format!(".version 8.8 .target {target}");
+            let all = ["8.9", "9.0", "10.0", "10.1", "10.3", "11.0", "12.0", "12.1"].into_iter();
+            all.filter(|cc| loads(&ptx, "13.0", cc) == Some(true)).collect::<Vec<_>>().join(" ")
         };
-        assert_eq!(loads(".version 9.0 .target sm_75", "13.0", "9.0"), Ok(true));
-        assert_eq!(loads(".version 9.1 .target sm_75", "13.0", "9.0"), Ok(false));
-        assert_eq!(loads(".version 9.0 .target sm_75", "13.0", "7.0"), Ok(false));
-        assert!(loads(".version 9.0", "14.0", "9.0").is_err());
+        assert_eq!(devices("sm_103"), "10.3 11.0 12.0 12.1");
+        assert_eq!(devices("sm_90a"), "9.0");
+        assert_eq!(devices("sm_120a"), "12.0");
+        assert_eq!(devices("sm_100f"), "10.0 10.3");
+        assert_eq!(devices("sm_101f"), "10.1");
+        assert_eq!(devices("sm_121f"), "12.1");
+    }
+
+    #[test]
+    fn what_is_not_known_is_never_a_yes_and_hides_no_refusal() {
+        assert_eq!(loads(".version 8.0 .target sm_90a", "13.0", ""), None);
+        assert_eq!(loads(".version 8.0 .target sm_90z", "13.0", "9.0"), None);
+        assert_eq!(loads(".version 8.8 .target sm_101a", "13.0", "11.0"), None);
+        assert_eq!(loads(".version 9.1 .target sm_90a", "13.0", ""), Some(false));
+        assert_eq!(loads(".version 8.0 .target sm_90a", "", "12.0"), Some(false));
     }
 }

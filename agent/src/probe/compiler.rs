@@ -10,7 +10,7 @@ use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use super::python::Interpreter;
-use super::step::Finding;
+use super::step::{Message, Stage, send_fact};
 
 /// The libraries to try, in order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -97,9 +97,9 @@ fn nvjitlink_file(major: u32) -> String {
 pub(super) fn survey(candidates: &Candidates) {
     let _ = load("nvJitLink", &candidates.nvjitlink, "nvJitLinkVersion", "nvjitlink.version");
     if let Some(nvrtc) = load("NVRTC", &candidates.nvrtc, "nvrtcVersion", "nvrtc.version") {
-        Finding::doing("compiling with NVRTC");
+        Stage::Compiling.enter();
         if let Some(ptx) = compile_empty_kernel(nvrtc) {
-            Finding::Ptx(ptx).report();
+            Message::Ptx(ptx).send();
         }
     }
 }
@@ -111,7 +111,7 @@ fn load(
     version_function: &str,
     fact: &str,
 ) -> Option<&'static Library> {
-    Finding::doing(format!("loading {title}"));
+    Stage::LoadingLibrary(title.into()).enter();
     // SAFETY: this is a child process of the probe, which exists to take such risks.
     let found = candidates
         .iter()
@@ -137,9 +137,7 @@ fn load(
                 Err(format!("{title} does not tell its version"))
             }
         });
-    let mut facts = Facts::default();
-    facts.record(fact, version);
-    Finding::Facts(facts).report();
+    send_fact(fact, version);
     library
 }
 

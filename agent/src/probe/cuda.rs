@@ -34,6 +34,10 @@ const STICKY: &[CUresult] = &[
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
+/// Faults of the hardware. cuda.h does not call them sticky, but nothing in that context can be trusted.
+const HARDWARE_FAULTS: &[CUresult] =
+    &[CUresult::CUDA_ERROR_ECC_UNCORRECTABLE, CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE];
+
 /// Errors that a runner's owner can act on, or that the probe expects.
 const EXPLAINED: &[(CUresult, &str)] = &[
     (CUresult::CUDA_ERROR_INVALID_VALUE, ""),
@@ -67,9 +71,13 @@ const EXPLAINED: &[(CUresult, &str)] = &[
     (CUresult::CUDA_ERROR_UNKNOWN, ""),
 ];
 
-/// The name of an error that leaves a context unusable, if `code` is one.
+/// The name and number of an error that leaves a context unusable, if `code` is one.
 pub(crate) fn sticky_error(code: u32) -> Option<String> {
-    STICKY.iter().find(|&&error| error as u32 == code).map(|error| format!("{error:?}"))
+    let find = |errors: &[CUresult]| errors.iter().copied().find(|&error| error as u32 == code);
+    match find(HARDWARE_FAULTS) {
+        Some(error) => Some(format!("{error:?} ({code}), which is a fault of the hardware")),
+        None => find(STICKY).map(|error| format!("{error:?} ({code})")),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,10 +92,13 @@ impl CudaError {
         matches!(self, Self::Returned(_, code) if code == wanted as u32)
     }
 
+    pub(super) fn is_any(self, wanted: &[CUresult]) -> bool {
+        wanted.iter().any(|&error| self.is(error))
+    }
+
     /// Whether the GPU is only taken, which says nothing about what it can do.
     pub(super) fn is_busy(self) -> bool {
-        self.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
-            || self.is(CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE)
+        self.is_any(&[CUresult::CUDA_ERROR_OUT_OF_MEMORY, CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE])
     }
 }
 
@@ -97,8 +108,10 @@ impl fmt::Display for CudaError {
             Self::Missing(function) => return write!(f, "the driver has no {function}"),
             Self::Returned(function, code) => (function, code),
         };
-        let sticky = STICKY.iter().map(|&error| (error, ""));
-        match EXPLAINED.iter().copied().chain(sticky).find(|&(error, _)| error as u32 == code) {
+        if let Some(sticky) = sticky_error(code) {
+            return write!(f, "{function} returned {sticky}");
+        }
+        match EXPLAINED.iter().copied().find(|&(error, _)| error as u32 == code) {
             Some((error, "")) => write!(f, "{function} returned {error:?} ({code})"),
             Some((error, meaning)) => {
                 write!(f, "{function} returned {error:?} ({code}): {meaning}")

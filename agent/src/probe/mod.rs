@@ -1,32 +1,41 @@
-//! Finds out what a machine is. The driver is only ever loaded in child processes: see [`step`].
+//! Finds out what a machine is, and changes nothing on it.
+//!
+//! | Module | Finds |
+//! |---|---|
+//! | `host` | The operating system and the kind of board |
+//! | `gpu`, with `ptx` and `ipc` | What the CUDA driver says, and what really works when it is tried |
+//! | `nvml` | What CUDA does not tell, such as the driver's release |
+//! | `python`, with `compiler` | An interpreter's packages and NVRTC |
+//!
+//! A driver can crash or hang, so it is only ever loaded in a child process: see `step`.
+//! What cannot be found out is unknown with a reason, and never false, since false skips tests.
 
+mod command;
 mod compiler;
 mod cuda;
 mod gpu;
 mod host;
 mod ipc;
 mod nvml;
+mod ptx;
 pub(crate) mod python;
 mod step;
 
 use std::ffi::OsStr;
-use std::path::Path;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 
 use gpumatrix_matrix::config::Config;
-use gpumatrix_matrix::exit_status::ExitStatus;
 use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Device, FactSheet, Facts, Value};
 use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::ptx::Loads;
 use gpumatrix_matrix::text::one_line;
-use tokio::io::AsyncReadExt;
 use tokio::process::Command;
-use tokio::time::timeout;
 
 pub(crate) use cuda::sticky_error;
 use python::{Interpreter, PythonFacts};
 pub use step::serve_if_asked;
-use step::{Findings, Step, patience};
+use step::{Stage, Step, StepError};
 
 use crate::process::Tree;
 
@@ -34,6 +43,7 @@ pub struct Machine {
     pub sheet: FactSheet,
     /// Why tests could not use a GPU here, if they could not.
     pub trouble: Option<String>,
+    /// The probe's process, which may still be letting go of the GPU.
     process: Option<Tree>,
 }
 
@@ -41,42 +51,38 @@ impl Machine {
     /// Probes the host, the driver and the devices.
     pub async fn probe() -> Self {
         let (gpu, nvml) = tokio::join!(Step::Gpu.run(&[]), Step::Nvml.run(&[]));
-        let Findings { facts: of_gpu, mut devices, trouble, failure, process, .. } = gpu;
-        let mut facts = host::survey(Path::new("/"), of_gpu.text("gpu.name"));
-        facts.overlay(&of_gpu);
+        let mut facts = host::survey(Path::new("/"), gpu.facts.text("gpu.name"));
+        facts.overlay(&gpu.facts);
         facts.overlay(&nvml.facts);
         let is_native_linux = cfg!(unix) && facts.get("wsl") == Some(&Value::Bool(false));
+        let mut devices = gpu.devices;
         for device in &mut devices {
             add_nvml_facts(device, &nvml.devices, is_native_linux);
         }
         facts.known.extend(devices.first().map(|first| first.facts.clone()).unwrap_or_default());
 
-        let without_nvml =
-            nvml.trouble.or(nvml.failure).unwrap_or_else(|| "NVML does not say".into());
+        let without_nvml = reason(nvml.error.as_ref(), "NVML does not say");
         facts.explain_missing(["driver.version"], &without_nvml);
         if !devices.is_empty() {
             facts.explain_missing(["gpu.driver_model", "gpu.mig"], &without_nvml);
         }
-        let names = [FactGroup::Driver, FactGroup::Device, FactGroup::Ipc]
-            .into_iter()
-            .flat_map(catalog::names_in);
-        facts.explain_missing(
-            names,
-            trouble.as_ref().or(failure.as_ref()).map_or("the driver does not say", String::as_str),
-        );
-        // A crash in a later trial leaves a GPU that has been seen to work.
-        let got_no_context =
-            facts.unknown.get("driver.ptx").is_some_and(|reason| !reason.contains("loading PTX"));
-        let trouble = trouble.or(failure.filter(|_| got_no_context));
-        Self { sheet: FactSheet::new(facts, devices), trouble, process }
-    }
-
-    /// Waits until the probe holds no context.
-    async fn release(&mut self) {
-        if let Some(process) = self.process.take() {
-            process.finish().await;
+        let without_driver = reason(gpu.error.as_ref(), "the driver does not say");
+        for group in [FactGroup::Driver, FactGroup::Device, FactGroup::Ipc] {
+            facts.explain_missing(catalog::names_in(group), &without_driver);
         }
+        let trouble =
+            gpu.error.filter(|error| !is_in_a_trial(error)).map(|error| error.to_string());
+        Self { sheet: FactSheet::new(facts, devices), trouble, process: gpu.process }
     }
+}
+
+fn reason(error: Option<&StepError>, otherwise: &str) -> String {
+    error.map_or_else(|| otherwise.to_owned(), ToString::to_string)
+}
+
+/// The trials come after a context was made, so a crash in one leaves a GPU that has been seen to work.
+fn is_in_a_trial(error: &StepError) -> bool {
+    matches!(error.stage(), Some(Stage::LoadingPtx(_) | Stage::TryingIpc(_)))
 }
 
 /// CUDA and NVML number devices differently, so they are matched by UUID.
@@ -127,7 +133,10 @@ pub(crate) async fn for_row(row: &PlannedRow, declared: Option<Facts>, config: &
         }
         None => Machine::probe().await,
     };
-    machine.release().await;
+    // The tests may need the only context that the GPU allows.
+    if let Some(process) = machine.process.take() {
+        process.finish().await;
+    }
     let mut facts = configured(config).await;
     facts.overlay(&machine.sheet.facts);
     facts.overlay(&row.facts());
@@ -141,7 +150,7 @@ async fn configured(config: &Config) -> Facts {
     let answers = config.custom.values().map(|words| {
         let mut command = Command::new(crate::process::program(&words[0], config.folder()));
         command.args(&words[1..]).current_dir(config.folder());
-        output_of(command)
+        command::output_of(command)
     });
     for (name, answer) in config.custom.keys().zip(futures_util::future::join_all(answers).await) {
         facts.record(&format!("custom.{name}"), answer.map(|output| one_line(&output, 1000)));
@@ -160,21 +169,18 @@ pub(crate) fn variables(mentioned: &[&str], lookup: impl Fn(&str) -> Option<Stri
     facts
 }
 
-/// Really loads each PTX file: `yes`, `no` with the driver's reason, or why that is unknown.
-pub async fn load_ptx(files: impl Iterator<Item = &Path>) -> Vec<Result<String, String>> {
-    let files: Vec<_> = files.map(Path::to_owned).collect();
+/// Whether each PTX file loads here, found out by loading it.
+pub async fn load_ptx(files: &[PathBuf]) -> Vec<Loads> {
     let mut answers = Vec::new();
-    // A file that crashes the driver costs a new process for those after it.
     while answers.len() < files.len() {
-        let found = Step::Load(files[answers.len()..].to_vec()).run(&[]).await;
-        answers.extend(found.loads.into_iter().map(Ok));
-        match (found.trouble, found.failure) {
-            (None, Some(failure)) if failure.ends_with("loading it") => {
-                answers.push(Ok(format!("no: {failure}")));
-            }
-            (trouble, failure) => {
-                answers.resize(files.len(), Err(trouble.or(failure).unwrap_or_default()));
-            }
+        let mut output = Step::Load(files[answers.len()..].to_vec()).run(&[]).await;
+        output.release_gpu().await;
+        answers.extend(output.loads);
+        let unknown = Loads::Unknown(reason(output.error.as_ref(), "the driver does not say"));
+        match output.error.as_ref().and_then(StepError::stage) {
+            // The files after the one that took the process down get a new one.
+            Some(Stage::LoadingFile) => answers.push(unknown),
+            _ => answers.resize(files.len(), unknown),
         }
     }
     answers
@@ -182,30 +188,11 @@ pub async fn load_ptx(files: impl Iterator<Item = &Path>) -> Vec<Result<String, 
 
 /// Why the `expected` GPUs no longer work, if they do not.
 pub(crate) async fn check_health(expected: usize) -> Option<String> {
-    let found = Step::Health.run(&[]).await;
-    if let Some(process) = found.process {
-        process.finish().await;
+    let mut output = Step::Health.run(&[]).await;
+    output.release_gpu().await;
+    if let Some(error) = output.error {
+        return Some(error.to_string());
     }
-    let count = found.facts.get("gpu.count").and_then(Value::as_number).unwrap_or(0.0) as usize;
-    found
-        .trouble
-        .or(found.failure)
-        .or((count < expected).then(|| format!("only {count} of {expected} GPUs are left")))
-}
-
-/// What a command prints, if it succeeds in time.
-async fn output_of(mut command: Command) -> Result<String, String> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut process =
-        Tree::spawn(command).map_err(|error| format!("it does not start: {error}"))?;
-    let mut output = Vec::new();
-    let finished = timeout(patience(), async {
-        let _ = process.stdout().take(1 << 20).read_to_end(&mut output).await;
-        process.wait().await
-    });
-    match finished.await {
-        Ok(ExitStatus::SUCCESS) => Ok(String::from_utf8_lossy(&output).into_owned()),
-        Ok(status) => Err(format!("it ended with {status}")),
-        Err(_) => Err(format!("it did not finish in {}", humantime::format_duration(patience()))),
-    }
+    let count = output.facts.get("gpu.count").and_then(Value::as_number).unwrap_or(0.0) as usize;
+    (count < expected).then(|| format!("only {count} of {expected} GPUs are left"))
 }

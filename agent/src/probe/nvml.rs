@@ -5,21 +5,19 @@ use gpumatrix_matrix::facts::{Device, Facts};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 
-use super::step::Finding;
+use super::step::{Message, Stage, send_fact};
 
 pub(super) fn survey() -> Result<(), String> {
-    Finding::doing("initialising NVML");
+    Stage::InitialisingNvml.enter();
     let nvml = open().map_err(|error| match error {
         NvmlError::LibloadingError(_) => "NVML is not installed".to_owned(),
         error => format!("NVML does not start: {error}"),
     })?;
-    Finding::doing("asking NVML");
-    let mut facts = Facts::default();
-    facts.record(
+    Stage::AskingNvml.enter();
+    send_fact(
         "driver.version",
         nvml.sys_driver_version().map_err(|error| format!("NVML: {error}")),
     );
-    Finding::Facts(facts).report();
     let devices = (0..nvml.device_count().unwrap_or(0)).filter_map(|index| {
         let device = nvml.device_by_index(index).ok()?;
         let mut facts = Facts::default();
@@ -31,7 +29,7 @@ pub(super) fn survey() -> Result<(), String> {
         facts.record("gpu.mig", mig);
         Some(Device { index: index.cast_signed(), uuid: device.uuid().ok(), facts: facts.known })
     });
-    Finding::Devices(devices.collect()).report();
+    Message::Devices(devices.collect()).send();
     // Shutting down takes time, and panics if the library lacks the function for it.
     std::mem::forget(nvml);
     Ok(())

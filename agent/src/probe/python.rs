@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Facts, Value};
-use gpumatrix_matrix::ptx::{Header, Isa};
+use gpumatrix_matrix::ptx::{Header, Isa, Loads};
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -36,7 +36,7 @@ impl Interpreter {
     pub(super) async fn ask(executable: &OsStr) -> Result<Self, String> {
         let mut command = Command::new(executable);
         command.args(["-c", DESCRIBE_SOURCE]);
-        let output = super::output_of(command).await?;
+        let output = super::command::output_of(command).await?;
         serde_json::from_str(output.lines().next_back().unwrap_or_default())
             .map_err(|_| "it is not a Python 3 interpreter".into())
     }
@@ -53,8 +53,8 @@ impl Interpreter {
             .map(|name| (name.to_owned(), self.environment.get(name).cloned().unwrap_or_default()));
         let found = Step::Compilers(Candidates::of(self, &facts)).run(&loader_path).await;
         facts.overlay(&found.facts);
-        if let Some(failure) = found.failure {
-            facts.explain_missing(["nvrtc.version", "nvjitlink.version"], &failure);
+        if let Some(error) = found.error {
+            facts.explain_missing(["nvrtc.version", "nvjitlink.version"], &error.to_string());
         }
         PythonFacts { facts, emitted: found.ptx.and_then(|ptx| Header::parse(&ptx).ok()) }
     }
@@ -82,9 +82,12 @@ impl PythonFacts {
             Some(declared) => listed(declared),
             None => emitted.or_else(|| listed(facts.text("nvrtc.version")?)),
         };
-        let loadable = header
-            .ok_or_else(|| facts.describe("nvrtc.version"))
-            .and_then(|header| header.loads_on(machine));
+        let loadable = match header.map(|header| header.loads_on(machine)) {
+            Some(Loads::Yes) => Ok(true),
+            Some(Loads::No(_)) => Ok(false),
+            Some(Loads::Unknown(reason)) => Err(reason),
+            None => Err(facts.describe("nvrtc.version")),
+        };
         facts.record("ptx.loadable", loadable);
         facts.known.retain(|name, _| !machine.known.contains_key(name));
         facts.unknown.retain(|name, _| !machine.known.contains_key(name));

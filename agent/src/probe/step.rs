@@ -1,13 +1,20 @@
-//! The parts of the probe that load foreign code. Each runs in a child process with a deadline, and
-//! prints its findings as it goes, so that a crash or hang costs only what came after.
+//! The parts of the probe that load foreign code, which may crash or hang.
+//!
+//! Each [`Step`] runs in a child process: this binary, started again. The child prints a [`Message`] for
+//! each thing that it finds, and one before each [`Stage`]. So a crash or a hang costs only what came
+//! after, and the parent knows where it happened.
 
-use std::io::Write;
+use std::fmt;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use gpumatrix_host::environment::variable;
 use gpumatrix_matrix::config::parse_duration;
-use gpumatrix_matrix::facts::{Device, Facts};
+use gpumatrix_matrix::exit_status::ExitStatus;
+use gpumatrix_matrix::facts::{Device, Facts, Value};
+use gpumatrix_matrix::ptx::Loads;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -18,7 +25,7 @@ use crate::process::Tree;
 
 /// The first argument with which the binary starts itself for a step.
 const ARGUMENT: &str = "probe-step";
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(20);
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Step {
@@ -32,31 +39,83 @@ pub(super) enum Step {
     Compilers(compiler::Candidates),
 }
 
+/// What a step is doing.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Finding {
-    /// What the step is about to do, to be named if that is its last word.
-    Doing(String),
-    Facts(Facts),
-    Devices(Vec<Device>),
-    /// Why the step could go no further.
-    Trouble(String),
-    /// The opening of the PTX that NVRTC wrote.
-    Ptx(String),
-    /// `yes`, or `no` with the reason, for the next file.
-    Loads(String),
-    Done,
+pub(super) enum Stage {
+    Starting,
+    /// Has the library's name.
+    LoadingLibrary(String),
+    InitialisingCuda,
+    ReadingAttributes,
+    CreatingContext,
+    /// Has the ISA version.
+    LoadingPtx(String),
+    /// Has the fact's name.
+    TryingIpc(String),
+    LoadingFile,
+    UsingGpu,
+    InitialisingNvml,
+    AskingNvml,
+    Compiling,
 }
 
-impl Finding {
-    pub(super) fn doing(what: impl Into<String>) {
-        Self::Doing(what.into()).report();
+impl Stage {
+    /// Tells the parent.
+    pub(super) fn enter(self) {
+        Message::Stage(self).send();
     }
+}
 
-    pub(super) fn report(self) {
-        let line = serde_json::to_string(&self).expect("findings are plain data");
-        // The newline before it ends whatever the driver may have printed.
-        let _ = writeln!(std::io::stdout(), "\n{line}");
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Starting => write!(f, "starting"),
+            Self::LoadingLibrary(name) => write!(f, "loading {name}"),
+            Self::InitialisingCuda => write!(f, "initialising the driver in cuInit"),
+            Self::ReadingAttributes => write!(f, "reading the devices' attributes"),
+            Self::CreatingContext => write!(f, "creating a context"),
+            Self::LoadingPtx(isa) => write!(f, "loading PTX {isa}"),
+            Self::TryingIpc(fact) => write!(f, "trying {fact}"),
+            Self::LoadingFile => write!(f, "loading it"),
+            Self::UsingGpu => write!(f, "using the GPU"),
+            Self::InitialisingNvml => write!(f, "initialising NVML"),
+            Self::AskingNvml => write!(f, "asking NVML"),
+            Self::Compiling => write!(f, "compiling with NVRTC"),
+        }
     }
+}
+
+/// One line from a step to its parent.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    Stage(Stage),
+    Facts(Facts),
+    Devices(Vec<Device>),
+    /// The opening of the PTX that NVRTC wrote.
+    Ptx(String),
+    /// The answer for the next file.
+    Loads(Loads),
+    /// The last message, with the reason if the step could go no further.
+    Done(Result<(), String>),
+}
+
+impl Message {
+    pub(super) fn send(self) {
+        print_line(&self);
+    }
+}
+
+/// Sends the parent a fact, or the reason why it is unknown.
+pub(super) fn send_fact(name: &str, value: Result<impl Into<Value>, impl fmt::Display>) {
+    let mut facts = Facts::default();
+    facts.record(name, value);
+    Message::Facts(facts).send();
+}
+
+pub(super) fn print_line(message: &impl Serialize) {
+    let line = serde_json::to_string(message).expect("messages are plain data");
+    // The newline before it ends whatever the driver may have printed.
+    let _ = writeln!(io::stdout(), "\n{line}");
 }
 
 /// Runs the step that the process's arguments name, if they name one.
@@ -80,88 +139,110 @@ pub fn serve_if_asked() -> bool {
             Ok(())
         }
     };
-    if let Err(trouble) = outcome {
-        Finding::Trouble(trouble).report();
-    }
-    Finding::Done.report();
+    Message::Done(outcome).send();
     true
 }
 
 /// How long a step may stay silent.
-pub(super) fn patience() -> Duration {
+pub(super) fn time_limit() -> Duration {
     let configured =
-        std::env::var("GPUMATRIX_PROBE_TIMEOUT").ok().and_then(|text| parse_duration(&text).ok());
-    configured.unwrap_or(DEFAULT_PATIENCE)
+        variable("GPUMATRIX_PROBE_TIMEOUT").and_then(|text| parse_duration(&text).ok());
+    configured.unwrap_or(DEFAULT_TIME_LIMIT)
 }
 
+/// Why a step did not get to its end.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StepError {
+    #[error("the probe could not start its child process: {0}")]
+    NotStarted(io::Error),
+    /// The step's own words, such as that there is no driver.
+    #[error("{0}")]
+    GaveUp(String),
+    #[error("the probe crashed with {0} while {1}")]
+    Crashed(ExitStatus, Stage),
+    #[error("the probe hung for {0} while {1}")]
+    Hung(humantime::Duration, Stage),
+}
+
+impl StepError {
+    /// The stage in which the step crashed or hung.
+    pub(super) fn stage(&self) -> Option<&Stage> {
+        match self {
+            Self::Crashed(_, stage) | Self::Hung(_, stage) => Some(stage),
+            Self::NotStarted(_) | Self::GaveUp(_) => None,
+        }
+    }
+}
+
+/// All that a step found before it ended, however it ended.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct StepOutput {
     pub(super) facts: Facts,
     pub(super) devices: Vec<Device>,
-    pub(super) trouble: Option<String>,
     pub(super) ptx: Option<String>,
-    pub(super) loads: Vec<String>,
-    /// Why the step did not get to its end.
-    pub(super) failure: Option<String>,
+    pub(super) loads: Vec<Loads>,
+    pub(super) error: Option<StepError>,
     /// The step's process, which may still be letting go of the GPU.
     pub(super) process: Option<Tree>,
 }
 
 impl Step {
-    pub(super) fn command(&self) -> std::io::Result<std::process::Command> {
+    pub(super) fn command(&self) -> io::Result<std::process::Command> {
         let mut command = std::process::Command::new(std::env::current_exe()?);
         command.arg(ARGUMENT).arg(serde_json::to_string(self)?);
         // Without the cache, each PTX load is a real one and leaves nothing behind.
-        command
-            .env("CUDA_CACHE_DISABLE", "1")
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.env("CUDA_CACHE_DISABLE", "1");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         Ok(command)
     }
 
-    pub(super) async fn run(self, environment: &[(String, String)]) -> Findings {
-        let mut findings = Findings::default();
+    pub(super) async fn run(self, environment: &[(String, String)]) -> StepOutput {
+        let mut output = StepOutput::default();
         let started = self.command().and_then(|mut command| {
             command.envs(environment.iter().cloned());
             Tree::spawn(Command::from(command))
         });
-        findings.failure = match started {
-            Ok(process) => findings.gather(process).await.err(),
-            Err(error) => Some(format!("the probe could not start its child process: {error}")),
-        };
-        findings
+        match started {
+            Ok(mut process) => {
+                output.error = output.read_from(&mut process).await.err();
+                output.process = Some(process);
+            }
+            Err(error) => output.error = Some(StepError::NotStarted(error)),
+        }
+        output
     }
 }
 
-impl Findings {
-    async fn gather(&mut self, mut process: Tree) -> Result<(), String> {
+impl StepOutput {
+    async fn read_from(&mut self, process: &mut Tree) -> Result<(), StepError> {
         let mut lines = BufReader::new(process.stdout()).split(b'\n');
-        let mut doing = "starting".to_owned();
+        let (mut stage, limit) = (Stage::Starting, time_limit());
         loop {
-            let hung = |_| {
-                format!(
-                    "the probe hung for {} while {doing}",
-                    humantime::format_duration(patience())
-                )
-            };
-            let Ok(Some(line)) = timeout(patience(), lines.next_segment()).await.map_err(hung)?
-            else {
-                let status = timeout(patience(), process.wait()).await.map_err(hung)?;
-                return Err(format!("the probe crashed with {status} while {doing}"));
+            let line = match timeout(limit, lines.next_segment()).await {
+                Ok(Ok(Some(line))) => line,
+                Ok(_) => match timeout(limit, process.wait()).await {
+                    Ok(status) => return Err(StepError::Crashed(status, stage)),
+                    Err(_) => return Err(StepError::Hung(limit.into(), stage)),
+                },
+                Err(_) => return Err(StepError::Hung(limit.into(), stage)),
             };
             match serde_json::from_slice(&line) {
-                Ok(Finding::Doing(what)) => doing = what,
-                Ok(Finding::Facts(facts)) => self.facts.overlay(&facts),
-                Ok(Finding::Devices(devices)) => self.devices = devices,
-                Ok(Finding::Trouble(trouble)) => self.trouble = Some(trouble),
-                Ok(Finding::Ptx(ptx)) => self.ptx = Some(ptx),
-                Ok(Finding::Loads(answer)) => self.loads.push(answer),
-                Ok(Finding::Done) => break,
+                Ok(Message::Stage(next)) => stage = next,
+                Ok(Message::Facts(facts)) => self.facts.overlay(&facts),
+                Ok(Message::Devices(devices)) => self.devices = devices,
+                Ok(Message::Ptx(ptx)) => self.ptx = Some(ptx),
+                Ok(Message::Loads(answer)) => self.loads.push(answer),
+                Ok(Message::Done(outcome)) => return outcome.map_err(StepError::GaveUp),
+                // Something that the driver printed.
                 Err(_) => {}
             }
         }
-        self.process = Some(process);
-        Ok(())
+    }
+
+    /// Ends the step's process, and waits until it holds no context. In exclusive mode, no other could have one.
+    pub(super) async fn release_gpu(&mut self) {
+        if let Some(process) = self.process.take() {
+            process.finish().await;
+        }
     }
 }

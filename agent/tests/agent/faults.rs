@@ -133,6 +133,16 @@ def test_n(n):
 }
 
 #[test]
+fn a_hardware_fault_after_a_test_is_not_a_pass() {
+    let mut project = project("def test_a(): poison()\ndef test_b(): pass");
+    for (code, name) in [("214", "ECC_UNCORRECTABLE"), ("220", "NVLINK_UNCORRECTABLE")] {
+        project.pose_as(&H100).env("STAND_IN_POISON", code);
+        project.run("-- pytest").exits(1).says(name).says("a fault of the hardware");
+        assert_eq!(project.counts(), "1 passed, 1 poisoned");
+    }
+}
+
+#[test]
 fn a_lost_gpu_is_no_tests_fault() {
     let mut project = project(
         "def test_a(): pass\ndef test_b():\n  note('lost', '')\n  if 'QUIETLY' not in os.environ: poison()\ndef test_c(): pass",

@@ -46,7 +46,7 @@ fn a_gh200_is_not_a_tegra_and_shares_in_every_way() {
 fn a_nano_has_no_nvml_few_symbols_and_exports_what_cannot_be_opened() {
     let expected = json!({
         "tegra": true, "gpu.cc": "5.3", "gpu.integrated": true, "driver.ptx": "6.5",
-        "driver.version": "?NVML is not installed", "gpu.tma": "?attribute 127",
+        "driver.version": "?NVML is not installed", "gpu.tma": false, "gpu.mempool": false, "gpu.rdma": "?attribute 116",
         "gpu.ipc.memory": false, "gpu.ipc.event": false, "gpu.ipc.mempool": false, "gpu.ipc.vmm": false,
     });
     check(&probe(&machines::NANO, &[]), expected);
@@ -90,11 +90,66 @@ fn each_device_has_its_own_driver_model() {
 }
 
 #[test]
-fn what_an_old_driver_does_not_know_is_unknown() {
-    check(
-        &probe(&machines::OLD_DRIVER, &[]),
-        json!({"driver.ptx": "7.4", "gpu.mempool": true, "gpu.tma": "?INVALID_VALUE"}),
+fn a_driver_lacks_what_came_after_it() {
+    let expected = json!({"driver.ptx": "7.4", "gpu.mempool": true, "gpu.tma": false, "gpu.cluster_launch": false, "gpu.multicast": false});
+    check(&probe(&machines::OLD_DRIVER, &[]), expected);
+}
+
+#[test]
+fn an_attribute_that_a_new_enough_driver_refuses_is_unknown() {
+    let sheet = probe(&H100, &[("STAND_IN_LAST_ATTRIBUTE", "119")]);
+    check(&sheet, json!({"gpu.tma": "?INVALID_VALUE", "gpu.mempool": true}));
+}
+
+#[test]
+fn an_idle_gpu_that_allows_one_context_works() {
+    let mut project = Project::with_tests(
+        r#"
+def test_gets_the_context():
+    cuda = ctypes.CDLL("nvcuda.dll", winmode=0) if os.name == "nt" else ctypes.CDLL("libcuda.so.1")
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+"#,
     );
+    let exclusive_process_mode = " 20=3 75=9 102=1 115=1";
+    project.pose_as(&H100).env("STAND_IN_ATTRIBUTES", exclusive_process_mode);
+    let sheet = project.env("STAND_IN_ONE_CONTEXT", "46").gpumatrix("probe --json").exits(0).json();
+    check(&sheet, json!({"driver.ptx": "9.0", "gpu.ipc.memory": "?a second process cannot use"}));
+    assert_eq!(project.read("context").len(), 1, "only the first process ever had a context");
+    project.gpumatrix("run -- pytest").exits(0);
+
+    let with_memory_for_one = probe(&H100, &[("STAND_IN_ONE_CONTEXT", "2")]);
+    check(&with_memory_for_one, json!({"driver.ptx": "9.0", "gpu.ipc.vmm": "?OUT_OF_MEMORY"}));
+}
+
+#[test]
+fn an_error_in_a_trial_is_unknown_and_only_a_refusal_is_false() {
+    let failing = |calls| probe(&H100, &[("STAND_IN_FAIL", calls)]);
+    check(
+        &failing(
+            " cuIpcOpenMemHandle=304 cuIpcGetEventHandle=1 cuMemPoolCreate=999 cuMemCreate=101",
+        ),
+        json!({"gpu.ipc.memory": "?OPERATING_SYSTEM", "gpu.ipc.event": "?INVALID_VALUE", "gpu.ipc.mempool": "?UNKNOWN", "gpu.ipc.vmm": "?INVALID_DEVICE"}),
+    );
+    check(
+        &failing(
+            " cuIpcOpenMemHandle=801 cuIpcOpenEventHandle=801 cuMemPoolCreate=1 cuMemCreate=1",
+        ),
+        json!({"gpu.ipc.memory": false, "gpu.ipc.event": false, "gpu.ipc.mempool": false, "gpu.ipc.vmm": false}),
+    );
+    let without_vmm = [("STAND_IN_ATTRIBUTES", " 75=9"), ("STAND_IN_FAIL", " cuMemCreate=101")];
+    check(&probe(&H100, &without_vmm), json!({"gpu.vmm": false, "gpu.ipc.vmm": false}));
+    check(&failing(" cuModuleLoadData=999"), json!({"driver.ptx": "?UNKNOWN"}));
+    check(&failing(" cuModuleLoadData=218"), json!({"driver.ptx": "?in no version"}));
+}
+
+#[test]
+fn a_gpu_works_once_it_has_given_a_context() {
+    let mut project = Project::with_tests("def test_a(): pass");
+    project.pose_as(&H100).env("STAND_IN_CRASH", " cuDevicePrimaryCtxRetain=1");
+    project.gpumatrix("run -- pytest").exits(4).says("no working GPU").says("creating a context");
+    project.env("STAND_IN_CRASH", " cuModuleLoadData=1").gpumatrix("run -- pytest").exits(0);
+    project.env("STAND_IN_FAIL", " cuModuleLoadData=999");
+    project.env("STAND_IN_CRASH", " cuIpcGetMemHandle=1").gpumatrix("run -- pytest").exits(0);
 }
 
 #[test]

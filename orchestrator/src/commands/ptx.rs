@@ -1,3 +1,5 @@
+//! `ptx`: what each PTX file needs, and whether a machine loads it.
+
 use std::path::{Path, PathBuf};
 
 use gpumatrix_agent::probe;
@@ -24,33 +26,30 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(Args { files, facts }: &Args) -> miette::Result<Status> {
     let declared = facts.as_deref().map(load::facts).transpose()?;
-    let readable: Vec<_> = files
-        .iter()
-        .filter_map(|path| header(path).map(|header| (path, header)).map_err(say).ok())
-        .collect();
+    let (mut readable, mut headers) = (Vec::new(), Vec::new());
+    for path in files {
+        match header(path) {
+            Ok(header) => {
+                readable.push(path.clone());
+                headers.push(header);
+            }
+            Err(error) => say(error),
+        }
+    }
     let answers = match declared {
-        Some(facts) => readable
-            .iter()
-            .map(|(_, header)| {
-                header.loads_on(&facts).map(|loads| if loads { "yes" } else { "no" }.into())
-            })
-            .collect(),
-        None => block_on(async {
-            Ok(probe::load_ptx(readable.iter().map(|(path, _)| path.as_path())).await)
-        })?,
+        Some(facts) => headers.iter().map(|header| header.loads_on(&facts)).collect(),
+        None => block_on(async { Ok(probe::load_ptx(&readable).await) })?,
     };
     let mut lines =
         vec![["file", "ISA", "target", "oldest driver", "loads here"].map(String::from).to_vec()];
-    for ((path, header), answer) in readable.iter().zip(answers) {
+    for ((path, header), answer) in readable.iter().zip(headers).zip(answers) {
+        let oldest_driver = header.isa.oldest_cuda().map(|cuda| format!("CUDA {cuda}"));
         lines.push(vec![
             path.display().to_string(),
             header.isa.to_string(),
-            header.target.clone().unwrap_or_else(|| "none".into()),
-            header
-                .isa
-                .oldest_cuda()
-                .map_or_else(|| "unknown".into(), |cuda| format!("CUDA {cuda}")),
-            answer.unwrap_or_else(|reason| format!("unknown: {reason}")),
+            header.target.unwrap_or_else(|| "none".into()),
+            oldest_driver.unwrap_or_else(|| "unknown".into()),
+            answer.to_string(),
         ]);
     }
     if !readable.is_empty() {

@@ -18,6 +18,7 @@ mod install;
 mod limits;
 mod model;
 mod plan;
+mod ptx;
 mod publish;
 mod remote;
 mod secrets;

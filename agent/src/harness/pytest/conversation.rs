@@ -242,9 +242,8 @@ impl Conversation {
                 connection.send(ProcessEvent::AskExcuse(test.key.clone(), seen));
             }
             (Message::ContextError(code), Some(test)) => {
-                let name = sticky_error(code).unwrap_or_default();
-                let message =
-                    format!("the CUDA context is unusable after this test: {name} ({code})");
+                let error = sticky_error(code).unwrap_or_default();
+                let message = format!("the CUDA context is unusable after this test: {error}");
                 let poison = Failure::fatal(FailureKind::Poison, Phase::Teardown, message.clone());
                 connection.send(ProcessEvent::AskExcuse(
                     test.key.clone(),

@@ -1,22 +1,26 @@
 //! Each kind of IPC, tried for real: one process exports, and a second imports, reads and writes.
+//!
+//! A false fact skips tests, so it takes a refusal: the driver says that it does not do this, or the
+//! second process sees other memory. Any other error makes the fact unknown.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
 use std::ffi::c_char;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 use std::process::Child;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
 use cudarc::driver::sys::{
-    CUdeviceptr, CUevent_flags, CUipcEventHandle, CUipcMem_flags, CUipcMemHandle,
-    CUmemAllocationType, CUmemPoolPtrExportData,
+    CUcomputemode, CUdevice_attribute, CUdeviceptr, CUevent_flags, CUipcEventHandle,
+    CUipcMem_flags, CUipcMemHandle, CUmemAllocationType, CUmemPoolPtrExportData, CUresult,
 };
+use gpumatrix_matrix::facts::{Facts, Value};
 use serde::{Deserialize, Serialize};
 
 use super::cuda::{CudaError, Driver, Handle, blank_allocation, blank_pool, fetch, on_device};
-use super::step::{Finding, Step, patience};
+use super::step::{Stage, Step, print_line, send_fact, time_limit};
 
 const SENT: u64 = 0x6770_756d_6174_7269;
 const ANSWERED: u64 = !SENT;
@@ -32,26 +36,37 @@ enum Request {
 
 /// Why a round trip did not come off.
 #[derive(Debug, Serialize, Deserialize)]
-enum Setback {
+enum TrialError {
     /// The driver does not do this: the fact is false.
     Refused,
     /// Something else went wrong: the fact is unknown.
-    Unclear(String),
+    Inconclusive(String),
 }
 
-impl From<CudaError> for Setback {
+impl From<CudaError> for TrialError {
     fn from(error: CudaError) -> Self {
-        if error.is_busy() { Self::Unclear(error.to_string()) } else { Self::Refused }
+        const REFUSALS: [CUresult; 2] =
+            [CUresult::CUDA_ERROR_NOT_SUPPORTED, CUresult::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER];
+        if matches!(error, CudaError::Missing(_)) || error.is_any(&REFUSALS) {
+            Self::Refused
+        } else {
+            Self::Inconclusive(error.to_string())
+        }
     }
 }
 
-impl From<io::Error> for Setback {
+/// For the calls that ask for a kind of handle. To them, one that the platform lacks is an invalid value.
+fn on_asking_for_handles(error: CudaError) -> TrialError {
+    if error.is(CUresult::CUDA_ERROR_INVALID_VALUE) { TrialError::Refused } else { error.into() }
+}
+
+impl From<io::Error> for TrialError {
     fn from(error: io::Error) -> Self {
-        Self::Unclear(format!("the second process cannot be reached: {error}"))
+        Self::Inconclusive(format!("the second process cannot be reached: {error}"))
     }
 }
 
-type Trial = Result<(), Setback>;
+type Trial = Result<(), TrialError>;
 
 /// The first process's side.
 pub(super) struct Exporter {
@@ -91,27 +106,36 @@ impl Exporter {
         Self { peer: Peer::start().ok() }
     }
 
-    pub(super) fn try_each_kind(
-        &mut self,
-        driver: &Driver,
-        device: i32,
-        report: impl Fn(&str, Result<bool, String>),
-    ) {
+    /// Makes a context for the first process, even if the second has taken the memory for the only one.
+    pub(super) fn enter_context(&mut self, driver: &Driver) -> Result<i32, CudaError> {
+        let entered = driver.enter_context();
+        if entered.is_err_and(CudaError::is_busy)
+            && let Some(mut peer) = self.peer.take()
+        {
+            let _ = peer.process.kill().and_then(|()| peer.process.wait());
+            return driver.enter_context();
+        }
+        entered
+    }
+
+    /// Sends the fact for each kind. `advertised` has the facts from the device's attributes.
+    pub(super) fn try_each_kind(&mut self, driver: &Driver, device: i32, advertised: &Facts) {
         type Kind = fn(&mut Exporter, &Driver, i32) -> Trial;
-        let kinds: [(&str, Kind); 4] = [
-            ("gpu.ipc.memory", Self::memory),
-            ("gpu.ipc.event", Self::event),
-            ("gpu.ipc.mempool", Self::pool),
-            ("gpu.ipc.vmm", Self::allocation),
+        let lacks = |feature| advertised.get(feature) == Some(&Value::Bool(false));
+        let kinds: [(&str, Kind, bool); 4] = [
+            ("gpu.ipc.memory", Self::memory, false),
+            ("gpu.ipc.event", Self::event, false),
+            ("gpu.ipc.mempool", Self::pool, lacks("gpu.mempool")),
+            ("gpu.ipc.vmm", Self::allocation, lacks("gpu.vmm")),
         ];
-        for (name, kind) in kinds {
-            Finding::doing(format!("trying {name}"));
-            let finding = match kind(self, driver, device) {
+        for (name, kind, has_nothing_to_share) in kinds {
+            Stage::TryingIpc(name.into()).enter();
+            let works = match kind(self, driver, device) {
                 Ok(()) => Ok(true),
-                Err(Setback::Refused) => Ok(false),
-                Err(Setback::Unclear(reason)) => Err(reason),
+                Err(TrialError::Inconclusive(reason)) if !has_nothing_to_share => Err(reason),
+                Err(_) => Ok(false),
             };
-            report(name, finding);
+            send_fact(name, works);
         }
     }
 
@@ -123,9 +147,11 @@ impl Exporter {
             &serde_json::to_vec(request).map_err(io::Error::from)?,
             shared,
         )?;
-        let answer = peer.answers.recv_timeout(patience() / 2).map_err(|error| {
+        let answer = peer.answers.recv_timeout(time_limit() / 2).map_err(|error| {
             let what = if error == RecvTimeoutError::Timeout { "hung" } else { "crashed" };
-            Setback::Unclear(format!("the second process {what} while it imported the handle"))
+            TrialError::Inconclusive(format!(
+                "the second process {what} while it imported the handle"
+            ))
         })?;
         self.peer = Some(peer);
         answer
@@ -140,7 +166,7 @@ impl Exporter {
     ) -> Trial {
         driver.write(memory, SENT)?;
         self.ask(request, shared)?;
-        if driver.read(memory)? == ANSWERED { Ok(()) } else { Err(Setback::Refused) }
+        if driver.read(memory)? == ANSWERED { Ok(()) } else { Err(TrialError::Refused) }
     }
 
     fn memory(&mut self, driver: &Driver, _: i32) -> Trial {
@@ -166,7 +192,8 @@ impl Exporter {
         properties.handleTypes = os::HANDLE_TYPE;
         properties.location = on_device(device);
         properties.win32SecurityAttributes = os::pool_security();
-        let pool = fetch(|pool| driver.create_pool(pool, &properties))?;
+        let pool =
+            fetch(|pool| driver.create_pool(pool, &properties)).map_err(on_asking_for_handles)?;
         let shared = fetch(|shared| driver.export_pool(shared, pool, os::HANDLE_TYPE.0, 0))?;
         let memory =
             fetch(|memory| driver.allocate_from_pool(memory, BYTES, pool, Handle::default()))?;
@@ -186,9 +213,11 @@ impl Exporter {
         properties.requestedHandleTypes = os::HANDLE_TYPE;
         properties.location = on_device(device);
         properties.win32HandleMetaData = os::allocation_security();
-        let bytes = fetch(|bytes| driver.granularity(bytes, &properties, 0))?;
+        let bytes = fetch(|bytes| driver.granularity(bytes, &properties, 0))
+            .map_err(on_asking_for_handles)?;
         let allocation =
-            fetch(|allocation| driver.create_allocation(allocation, bytes, &properties, 0))?;
+            fetch(|allocation| driver.create_allocation(allocation, bytes, &properties, 0))
+                .map_err(on_asking_for_handles)?;
         let shared =
             fetch(|shared| driver.export_allocation(shared, allocation, os::HANDLE_TYPE.0, 0))?;
         self.round_trip(
@@ -202,29 +231,41 @@ impl Exporter {
 
 /// The second process's side.
 pub(super) fn serve() {
-    let entered = Driver::load().and_then(|driver| {
-        let device = driver.init(0).and_then(|()| driver.enter_context());
-        Ok((driver, device.map_err(|error| error.to_string())?))
+    let driver = Driver::load().and_then(|driver| {
+        driver.init(0).map_err(|error| error.to_string())?;
+        // A context takes long to make, so both processes make theirs at once, where the GPU allows two.
+        if allows_many_contexts(&driver) {
+            let _ = driver.enter_context();
+        }
+        Ok(driver)
     });
     while let Some((request, shared)) = os::receive() {
-        let answer = match (&entered, serde_json::from_slice(&request)) {
-            (Ok((driver, device)), Ok(request)) => import(driver, *device, request, shared),
-            (Err(cause), _) => {
-                Err(Setback::Unclear(format!("a second process cannot use the GPU: {cause}")))
-            }
-            (_, Err(garbled)) => Err(Setback::Unclear(garbled.to_string())),
-        };
-        let _ = writeln!(
-            io::stdout(),
-            "\n{}",
-            serde_json::to_string(&answer).expect("answers are plain data")
-        );
+        print_line(&answer(driver.as_ref(), &request, shared));
     }
 }
 
+/// In exclusive-process mode the only context must go to the first process.
+fn allows_many_contexts(driver: &Driver) -> bool {
+    let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE as u32;
+    let mode = fetch(|device| driver.device(device, 0))
+        .and_then(|device| fetch(|mode| driver.attribute(mode, attribute, device)));
+    mode == Ok(CUcomputemode::CU_COMPUTEMODE_DEFAULT as i32)
+}
+
+fn answer(driver: Result<&Driver, &String>, request: &[u8], shared: usize) -> Trial {
+    fn unusable(cause: impl std::fmt::Display) -> TrialError {
+        TrialError::Inconclusive(format!("a second process cannot use the GPU: {cause}"))
+    }
+    let driver = driver.map_err(unusable)?;
+    let device = driver.enter_context().map_err(unusable)?;
+    let request = serde_json::from_slice(request)
+        .map_err(|garbled| TrialError::Inconclusive(garbled.to_string()))?;
+    import(driver, device, request, shared)
+}
+
 fn import(driver: &Driver, device: i32, request: Request, shared: usize) -> Trial {
-    fn opaque<T>(bytes: Vec<T>) -> Result<[T; 64], Setback> {
-        bytes.try_into().map_err(|_| Setback::Unclear("the handle was garbled".into()))
+    fn opaque<T>(bytes: Vec<T>) -> Result<[T; 64], TrialError> {
+        bytes.try_into().map_err(|_| TrialError::Inconclusive("the handle was garbled".into()))
     }
     let memory = match request {
         Request::Event { handle } => {
@@ -256,6 +297,6 @@ fn import(driver: &Driver, device: i32, request: Request, shared: usize) -> Tria
     if driver.read(memory)? == SENT {
         Ok(driver.write(memory, ANSWERED)?)
     } else {
-        Err(Setback::Refused)
+        Err(TrialError::Refused)
     }
 }
