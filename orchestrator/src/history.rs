@@ -11,10 +11,9 @@ use gpumatrix_host::{load, reports};
 use gpumatrix_matrix::config::{Config, HistoryPlace, check_name};
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 use miette::{bail, miette};
-use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use rayon::prelude::*;
 
 use crate::github::GitHub;
@@ -50,15 +49,8 @@ impl Store {
         let HistoryPlace::Bucket { name: bucket, prefix } = HistoryPlace::of(url) else {
             bail!("{url}: expected a folder or s3://BUCKET/PREFIX")
         };
-        crate::github::use_ring();
-        let retry = RetryConfig {
-            max_retries: 4,
-            retry_timeout: std::time::Duration::from_mins(1),
-            ..RetryConfig::default()
-        };
-        let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
         Ok(Self {
-            objects: Box::new(builder.build().map_err(unusable)?),
+            objects: Box::new(crate::s3::open(bucket).map_err(unusable)?),
             prefix: prefix.into(),
             url: url.to_owned(),
         })

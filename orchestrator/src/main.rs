@@ -3,6 +3,7 @@
 mod commands;
 mod github;
 mod history;
+mod s3;
 mod sweep;
 
 use std::process::ExitCode;

@@ -61,7 +61,12 @@ fn a_bucket_loses_no_writer_and_a_refusal_loses_no_result() {
     let mut project = Project::new();
     let _minio = minio(&mut project);
     write_at_once_and_prune(&project, "s3://bucket/ours");
-    project.env("AWS_SECRET_ACCESS_KEY", "wrong-secret");
+    project.write("keys", "[lab]\naws_access_key_id = testkey\naws_secret_access_key = testsecret");
+    project.env("AWS_SHARED_CREDENTIALS_FILE", "keys").env("AWS_PROFILE", "lab");
+    project.unset("AWS_ACCESS_KEY_ID").unset("AWS_SECRET_ACCESS_KEY");
+    assert_eq!(runs(&project, "s3://bucket/ours"), 3);
+
+    project.env("AWS_ACCESS_KEY_ID", "testkey").env("AWS_SECRET_ACCESS_KEY", "wrong-secret");
     project
         .gpumatrix("merge 0.jsonl --history s3://bucket/ours -o matrix.gmx")
         .exits(4)

@@ -22,6 +22,7 @@ mod ptx;
 mod publish;
 mod remote;
 mod secrets;
+mod s3;
 mod stories;
 mod sweep;
 mod workflows;
