@@ -29,6 +29,11 @@ impl Tree {
         CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn().map(Self)
     }
 
+    /// A job object ends all that the child started, so a supervisor needs no time of its own here.
+    pub fn spawn_supervisor(command: Command) -> io::Result<Self> {
+        Self::spawn(command)
+    }
+
     pub fn stdin(&mut self) -> Option<ChildStdin> {
         self.0.stdin().take()
     }

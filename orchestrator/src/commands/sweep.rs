@@ -63,7 +63,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let history = arguments.baseline.history(config).filter(is_writable).unwrap_or(&usual);
     let baseline = arguments.baseline.open(Some(history))?;
     let origin = Origin { event: Some("sweep".into()), ..origin::detect(config.folder()) };
-    let folder = Folder::open(&arguments.output, &origin, arguments.resume)?;
+    let folder = Folder::open(&arguments.output, &origin, config, arguments.resume)?;
     let mut options = arguments.options.clone();
     options.extend(arguments.challenge_skips.then(|| "--challenge-skips".to_owned()));
 

@@ -64,14 +64,20 @@ fn an_emulated_windows_host_is_brought_its_agent() {
             r#"cd && export WINEPREFIX={} WINEDEBUG=-all
 case $SSH_ORIGINAL_COMMAND in
 *sftp*) exec /usr/lib/openssh/sftp-server ;;
-*) echo "@$SSH_ORIGINAL_COMMAND" >$$.bat && exec wine cmd /c $$.bat ;;
-esac"#,
+"sh -c"*) if [ -e git ]; then echo gpumatrix-machine MINGW64_NT-10.0 x86_64; read -r _; exit; fi ;;
+esac
+echo "@$SSH_ORIGINAL_COMMAND" >$$.bat && exec wine cmd /c $$.bat"#,
             tool("wine")
         ),
     );
     let sshd = sshd(&format!("ForceCommand sh {}", project.path(".login").display()));
+    // Only these options, which mean something else to scp, lead to the host.
+    let (port, user) = (sshd.port.to_string(), project.tool("id", "-un").stdout);
+    let options = ["-p", &port, "-l", user.trim()];
+    let ssh_config = sshd.home.read("ssh_config");
+    sshd.home.write("ssh_config", format!("Port {}\nUser nobody\n{ssh_config}", free_port()));
     let config = json!({
-        "rows": [{"id": "titan", "launch": over(&sshd, "titan", &[]), "setup": ["copy case.txt made.txt"], "expect": "os == \"windows\" and gpu.count == 0"}],
+        "rows": [{"id": "titan", "launch": over(&sshd, "titan", &options), "setup": ["copy case.txt made.txt"], "expect": "os == \"windows\" and gpu.count == 0"}],
         "suites": {"tests": {"command": ["cmd", "/c", "type made.txt > out.xml"], "junit": "out.xml"}},
         "sweep": {"agents": {"windows-x86_64": format!("{REPOSITORY}/target/cross/x86_64-pc-windows-gnu/debug/gpumatrix-agent.exe")}},
     });
@@ -84,6 +90,9 @@ esac"#,
         .exits(0)
         .prints("windows x86_64")
         .prints("1 passed");
+    // With Git's `sh` on PATH, cmd gives it our line only up to the first `||`.
+    sshd.home.write("git", "");
+    project.gpumatrix("sweep -- --allow-no-gpu").exits(0).prints("windows x86_64");
 }
 
 #[test]
@@ -136,6 +145,51 @@ fn ctrl_c_leaves_no_remote_process_and_no_job() {
     release(&project, &["desk", "lab"]);
     project.write("gpumatrix.yml", project.read("gpumatrix.yml").replace("now+1hour", "now"));
     project.gpumatrix("sweep --resume").exits(0).prints("6 passed");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_killed_sweep_leaves_no_job() {
+    let mut project = Project::new();
+    let slurm = slurm(&mut project);
+    let queued = json!({"slurm": {"options": ["--begin=now+1hour"]}});
+    swept(
+        &project,
+        &json!([{"id": "lab", "launch": {"slurm": {}}}, {"id": "queued", "launch": queued}]),
+    );
+    let (mut sweep, tests) = held(&project, &["lab"]);
+    let jobs = || slurm.home.tool("squeue", "-h").stdout.lines().count();
+    assert_eq!(jobs(), 2);
+    sweep.kill().unwrap();
+    sweep.wait().unwrap();
+    wait_until("nothing is left", || jobs() == 0 && !is_running(&tests[0]));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn inside_a_job_each_row_gets_its_own_and_that_job_goes_on() {
+    let mut project = Project::new();
+    let _slurm = slurm(&mut project);
+    let own_job = "test $SLURM_JOB_ID != $OUTER && test $SLURM_JOB_PARTITION = other";
+    swept(
+        &project,
+        &json!([
+            {"id": "lab", "launch": {"slurm": {"partition": "other", "gres": "gpu:h100:1"}}, "setup": [own_job, "test $CUDA_VISIBLE_DEVICES = 0"]},
+            {"id": "unbuilt", "launch": {"slurm": {}}, "setup": ["false"]},
+            {"id": "step", "launch": {"slurm": {"options": ["--jobid=JOB", "--overlap"]}}, "setup": ["test $SLURM_JOB_ID = $OUTER && exit 7"]},
+        ]),
+    );
+    project.write(
+        ".job",
+        "#!/bin/sh\nexport OUTER=$SLURM_JOB_ID\nsed -i s/=JOB/=$OUTER/ gpumatrix.yml\n\
+         gpumatrix sweep --format json >.summary\nsqueue -h -o %T -j $OUTER >.state",
+    );
+    project.tool("sbatch", "--wait --partition=gpu --output=.log .job");
+    assert_eq!(project.read(".state"), "RUNNING\n", "{}", project.read(".log"));
+    let summary = serde_json::from_str(&project.read(".summary")).unwrap();
+    assert_eq!(standing(&summary, "lab"), (2, "[]".into()));
+    assert_has(&standing(&summary, "unbuilt").1, &["`false` ended with"]);
+    assert_has(&standing(&summary, "step").1, &["ended with exit code 7"]);
 }
 
 #[test]

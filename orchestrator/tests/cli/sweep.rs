@@ -195,3 +195,146 @@ fn rows_that_share_a_home_can_all_bring_the_agent_at_once() {
         1
     );
 }
+
+#[test]
+fn a_killed_sweep_ends_scripts_and_what_set_up_started() {
+    let project = Project::new();
+    let daemon = "env -i setsid sleep 600 & echo $! >$PROJECT/.daemon-$GPUMATRIX_ROW";
+    let building = "sleep 600 & echo $! >$PROJECT/.building; wait";
+    swept(
+        &project,
+        &json!([
+            {"id": "here", "launch": "local", "setup": [daemon]},
+            {"id": "there", "launch": {"command": ["env"]}, "setup": [daemon]},
+            {"id": "slow", "launch": {"command": ["env"]}, "setup": [building]},
+        ]),
+    );
+    let script = "[sh, -c, 'python -m pytest -p no:randomly; echo done']";
+    let config = project.read("gpumatrix.yml").replace("python -m pytest -p no:randomly", script);
+    let (mut sweep, mut processes) =
+        held(project.write("gpumatrix.yml", config), &["here", "there"]);
+    wait_until("the set-up runs", || project.read(".building").ends_with('\n'));
+    processes.extend([".daemon-here", ".daemon-there", ".building"].map(|file| project.read(file)));
+    assert!(processes.iter().all(|pid| is_running(pid)));
+    sweep.kill().unwrap();
+    sweep.wait().unwrap();
+    wait_until("all have ended", || !processes.iter().any(|pid| is_running(pid)));
+}
+
+/// Whether the local rows `a` and `b` run at the same time. `keys` are added to them, and `junit` to their suites.
+fn overlap(keys: [Value; 2], junit: [&str; 2]) -> bool {
+    // Each marks its start and its end. `a` waits a while for `b`, which is enough if they run at once.
+    let work = r#"echo start >>trace
+        for _ in $(seq 40); do [ $(grep -c start trace) = 2 ] || sleep 0.1; done
+        echo '<testsuite><testcase name="t"/></testsuite>' >"$0"; echo end >>trace"#;
+    let suite =
+        |glob: &str| json!({"command": ["sh", "-c", work, glob.replace('*', "")], "junit": glob});
+    let mut rows = keys;
+    for (row, id) in rows.iter_mut().zip(["a", "b"]) {
+        let row = row.as_object_mut().unwrap();
+        row.extend([("id".into(), json!(id)), ("launch".into(), json!("local"))]);
+        row.entry("suites").or_insert(json!([id]));
+        row.entry("env").or_insert(json!({"CUDA_VISIBLE_DEVICES": id}));
+    }
+    let config = json!({"rows": rows, "suites": {"a": suite(junit[0]), "b": suite(junit[1])}});
+    let project = Project::new();
+    project
+        .write("gpumatrix.yml", config.to_string())
+        .gpumatrix("sweep -- --allow-no-gpu")
+        .exits(0);
+    project.read("trace").starts_with("start\nstart")
+}
+
+#[test]
+fn local_rows_run_at_once_only_if_they_share_nothing() {
+    let apart = ["a.xml", "b.xml"];
+    let gpus = |visible| json!({"env": {"CUDA_VISIBLE_DEVICES": visible}});
+    assert!(overlap([json!({}), json!({})], apart));
+    assert!(!overlap([json!({}), json!({"suites": ["a"]})], apart));
+    assert!(!overlap([json!({}), json!({})], ["same.xml", "./same.xml"]));
+    assert!(!overlap([json!({}), json!({})], ["a.xml", "*.xml"]));
+    assert!(!overlap([json!({}), json!({"setup": ["true"]})], apart));
+    assert!(!overlap([gpus("0,1"), gpus("1")], apart));
+}
+
+#[test]
+fn a_banner_hangs_nothing_and_neither_does_an_agent_that_stays_silent() {
+    let project = Project::new();
+    let wrapper = |line: &str| json!({"command": ["sh", "-c", line, "wrapper"]});
+    project.write(".chatty", "#!/bin/sh\nprintf loading\nexec gpumatrix \"$@\"");
+    project.write(".mute", "#!/bin/sh\nexec sleep 600");
+    project.write(".bin/ssh", "#!/bin/sh\nprintf 'Press any key'\nexec sleep 600");
+    project.tool("chmod", "+x .chatty .mute .bin/ssh");
+    swept(
+        &project,
+        &json!([
+            {"id": "banner", "launch": wrapper(r#"printf "running $*"; exec "$@""#), "agent": project.path(".chatty")},
+            {"id": "queued", "launch": wrapper(r#"sleep 7; exec "$@""#), "agent": "gpumatrix"},
+            {"id": "mute", "launch": {"command": ["env"]}, "agent": project.path(".mute")},
+            {"id": "prompt", "launch": {"ssh": "localhost"}},
+        ]),
+    );
+    project.write("gpumatrix.yml", project.read("gpumatrix.yml") + "sweep: {patience: 5s}");
+    let sweep = project
+        .program("sh", "-c 'PATH=$PWD/.bin:$PATH exec gpumatrix sweep --format json'")
+        .output();
+    let summary = Finished::from(sweep.unwrap()).exits(4).json();
+    for row in ["banner", "queued"] {
+        assert_eq!(standing(&summary, row), (2, "[]".into()), "{row}");
+    }
+    for row in ["mute", "prompt"] {
+        assert_has(&standing(&summary, row).1, &["nothing came for 5s"]);
+    }
+}
+
+#[test]
+fn a_machine_gets_the_agent_for_what_uname_says() {
+    let project = Project::new();
+    let posing = json!({"command": ["sh", "-c", r#"PATH=$PWD/.bin:$PATH exec "$@""#, "wrapper"]});
+    swept(
+        &project,
+        &json!([{"id": "titan", "launch": posing, "setup": ["test $AGENT = windows"]}]),
+    );
+    project.write(".bin/uname", "#!/bin/sh\necho MINGW64_NT-10.0-26100 x86_64");
+    project.write(".windows", "#!/bin/sh\nAGENT=windows exec gpumatrix \"$@\"");
+    project.tool("chmod", "+x .bin/uname");
+    let agents = "sweep: {agents: {windows-x86_64: .windows}}";
+    project.write("gpumatrix.yml", project.read("gpumatrix.yml") + agents);
+    project.gpumatrix("sweep").exits(0).prints("2 passed");
+}
+
+/// A project whose sweep has finished the row `done`, but not the row `down`.
+fn half_swept(project: &Project) {
+    let down = json!({"id": "down", "launch": "local", "setup": ["test -e .up"]});
+    swept(project, &json!([{"id": "done", "launch": "local"}, down]));
+    project.write("gpumatrix.yml", project.read("gpumatrix.yml") + "sweep: {include: [.wheel]}");
+    project.write(".wheel", "first").gpumatrix("sweep").exits(4);
+    project.write(".up", "");
+}
+
+#[test]
+fn resume_refuses_other_files_in_ci_too_and_another_workflow_run() {
+    let mut project = Project::new();
+    half_swept(project.env("GITHUB_RUN_ID", "1"));
+    for file in ["test_it.py", ".wheel"] {
+        let original = project.read(file);
+        project
+            .write(file, format!("{original}\n"))
+            .gpumatrix("sweep --resume")
+            .exits(2)
+            .says(file);
+        project.write(file, original);
+    }
+    project.env("GITHUB_RUN_ID", "2").gpumatrix("sweep --resume").exits(2).says("workflow run 1");
+    project.env("GITHUB_RUN_ID", "1").gpumatrix("sweep --resume").exits(0).prints("4 passed");
+    assert_eq!(project.read(".runs-done"), "x");
+}
+
+#[test]
+fn resume_runs_a_finished_row_again_if_its_command_has_changed() {
+    let project = Project::new();
+    half_swept(&project);
+    let config = project.read("gpumatrix.yml").replace("no:randomly", "no:randomly -k first");
+    project.write("gpumatrix.yml", config).gpumatrix("sweep --resume").exits(0).prints("2 passed");
+    assert_eq!(project.read(".runs-done"), "xx");
+}

@@ -41,7 +41,20 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
+    /// Starts a child that is killed if we die.
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        Self::start(command, Signal::KILL)
+    }
+
+    /// Starts a child that has work of its own to stop, such as `srun` or `gpumatrix serve`.
+    ///
+    /// If we die, it is only asked to end, so that it can do that. Ctrl-C does not reach it.
+    pub fn spawn_supervisor(mut command: Command) -> io::Result<Self> {
+        command.process_group(0);
+        Self::start(command, Signal::TERM)
+    }
+
+    fn start(mut command: Command, on_our_death: Signal) -> io::Result<Self> {
         static TREES: AtomicU32 = AtomicU32::new(0);
         let born = Process::read(our_pid()).map_or(0, |ours| ours.born);
         let mark = format!(
@@ -51,8 +64,8 @@ impl Tree {
         );
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe {
-            command.pre_exec(|| {
-                let _ = set_parent_process_death_signal(Some(Signal::KILL));
+            command.pre_exec(move || {
+                let _ = set_parent_process_death_signal(Some(on_our_death));
                 Ok(())
             });
         }
