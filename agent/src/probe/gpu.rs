@@ -16,9 +16,10 @@ use super::step::{Message, Stage, send_fact};
 /// Well past the last attribute of CUDA 13.5, so that a newer driver's are recorded too.
 const LAST_ATTRIBUTE: u32 = 255;
 
-/// The facts that are one attribute each, with the CUDA release that brought the feature, as the driver numbers it.
+/// The facts that are one attribute each, with the CUDA release that brought the feature (12.0 is 12000).
 ///
-/// An older driver does not know the attribute, and lacks the feature. GPUDirect RDMA is older than its attribute.
+/// An older driver does not know the attribute, and lacks the feature. The release is 0 where that does
+/// not follow: GPUDirect RDMA is older than its attribute.
 const FLAGS: &[(&str, Attribute, i32)] = &[
     ("gpu.integrated", Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED, 0),
     ("gpu.tma", Attribute::CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, 12_000),

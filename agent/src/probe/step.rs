@@ -239,7 +239,7 @@ impl StepOutput {
         }
     }
 
-    /// Ends the step's process, and waits until it holds no context. In exclusive mode, no other could have one.
+    /// Ends the step's process, and waits until it holds no context, which may be the GPU's only one.
     pub(super) async fn release_gpu(&mut self) {
         if let Some(process) = self.process.take() {
             process.finish().await;

@@ -16,7 +16,8 @@ const MARGIN: Duration = Duration::from_mins(5);
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum CredentialsError {
     #[error(
-        "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. No EC2 role was found either: {instance}"
+        "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. \
+         No EC2 role was found either: {instance}"
     )]
     NotFound { instance: String },
     #[error("the AWS profile `{0}` is in neither the credentials file nor the config file")]
@@ -24,7 +25,8 @@ pub(super) enum CredentialsError {
     #[error("the AWS profile `{0}` has aws_access_key_id but no aws_secret_access_key")]
     NoSecretKey(String),
     #[error(
-        "the AWS profile `{profile}` signs in with {feature}, which gpumatrix cannot do. Run this first: eval \"$(aws configure export-credentials --profile {profile} --format env)\""
+        "the AWS profile `{profile}` signs in with {feature}, which gpumatrix cannot do. \
+         Run this first: eval \"$(aws configure export-credentials --profile {profile} --format env)\""
     )]
     Unsupported { profile: String, feature: &'static str },
     #[error(

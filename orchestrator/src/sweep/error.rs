@@ -36,7 +36,8 @@ pub(super) enum RowError {
     #[error("the agent for {platform}, {error}")]
     AgentFile { platform: String, error: FileError },
     #[error(
-        "no agent started on this {platform} machine ({status}); it needs `sweep.agents` or `agent`, and a wrapper must pass on its input"
+        "no agent started on this {platform} machine ({status}); \
+         it needs `sweep.agents` or `agent`, and a wrapper must pass on its input"
     )]
     NoAgent { platform: String, status: ExitStatus },
     #[error("the agent on the machine is of another version")]

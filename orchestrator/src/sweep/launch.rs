@@ -74,7 +74,9 @@ impl Launcher<'_> {
             Route::Local => {
                 let mut command = Command::new(own_binary());
                 command.arg("serve").current_dir(self.root);
-                until_ready(self.open(command)?, &own_platform(), None).await
+                // It stays in the foreground, where set-up and tests can use the terminal.
+                let connection = Connection::open(command, self.folder, self.patience)?;
+                until_ready(connection, &own_platform(), None).await
             }
             Route::Ssh { host, options } => self.over_ssh(ssh::Host { name: host, options }).await,
             Route::Slurm(arguments) => {
@@ -92,7 +94,12 @@ impl Launcher<'_> {
         }
     }
 
-    fn open(&self, command: Command) -> Result<Connection, RowError> {
+    /// Starts a command that leads to another machine.
+    #[cfg_attr(windows, expect(unused_mut, reason = "only Linux has process groups"))]
+    fn open(&self, mut command: Command) -> Result<Connection, RowError> {
+        // Ctrl-C is for us, who then stop the far end in good order.
+        #[cfg(unix)]
+        command.process_group(0);
         Connection::open(command, self.folder, self.patience)
     }
 
@@ -139,7 +146,7 @@ impl Launcher<'_> {
         until_ready(connection, &platform, file.as_deref()).await
     }
 
-    /// Starts the agent on a Windows host, where cmd and PowerShell both run `.\name.exe` from the home folder.
+    /// Starts the agent on a Windows host. Both cmd and PowerShell run `.\name.exe` from the home folder.
     async fn without_sh(&self, host: ssh::Host<'_>) -> Result<Connection, RowError> {
         let mut question = self.open(host.run("cmd /c echo %OS%"))?;
         let mut is_windows = false;

@@ -1,5 +1,6 @@
 //! Sweeps that need no service. `env` stands in for a wrapper such as `docker run`.
 
+use std::io::Write;
 use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
@@ -337,4 +338,25 @@ fn resume_runs_a_finished_row_again_if_its_command_has_changed() {
     let config = project.read("gpumatrix.yml").replace("no:randomly", "no:randomly -k first");
     project.write("gpumatrix.yml", config).gpumatrix("sweep --resume").exits(0).prints("2 passed");
     assert_eq!(project.read(".runs-done"), "xx");
+}
+
+#[test]
+fn on_a_terminal_a_local_row_can_use_it_and_ctrl_c_finishes_no_row() {
+    let project = Project::new();
+    // A process in the background would be stopped at `stty`.
+    let here = json!({"id": "here", "launch": "local", "setup": ["stty -echo </dev/tty"]});
+    swept(&project, &json!([here, {"id": "there", "launch": {"command": ["env"]}}]));
+    project.write(".hold-here", "").write(".hold-there", "");
+    let on_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(['gpumatrix', 'sweep'])))";
+    let mut terminal = project.program(&crate::support::python(), "-c");
+    let mut terminal =
+        terminal.arg(on_terminal).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let tests = || [".pid-here", ".pid-there"].map(|file| project.read(file));
+    wait_until("both rows are held", || tests().iter().all(|pid| pid.ends_with('\n')));
+    terminal.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    Finished::from(terminal.wait_with_output().unwrap()).exits(4).prints("stopped by SIGINT");
+    assert!(!tests().iter().any(|pid| is_running(pid)));
+
+    let finished = |row| project.path(&format!("gpumatrix-sweep/rows/{row}/finished")).exists();
+    assert!(!finished("here") && !finished("there"));
 }

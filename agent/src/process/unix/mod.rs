@@ -48,9 +48,8 @@ impl Tree {
 
     /// Starts a child that has work of its own to stop, such as `srun` or `gpumatrix serve`.
     ///
-    /// If we die, it is only asked to end, so that it can do that. Ctrl-C does not reach it.
-    pub fn spawn_supervisor(mut command: Command) -> io::Result<Self> {
-        command.process_group(0);
+    /// If we die, it is only asked to end, so that it can do that.
+    pub fn spawn_supervisor(command: Command) -> io::Result<Self> {
         Self::start(command, Signal::TERM)
     }
 
