@@ -78,7 +78,7 @@ fn ptx(input: &[u8]) -> bool {
     assert!(text.contains(".version"));
     assert_eq!(ptx::Isa::parse(&header.isa.to_string()), Some(header.isa));
     let loads = header.loads_on(&SAMPLE.rows[0].machine);
-    assert!(loads != Ok(true) || Some(header.isa) <= ptx::Isa::parse("9.0"));
+    assert!(loads != ptx::Loads::Yes || Some(header.isa) <= ptx::Isa::parse("9.0"));
     true
 }
 

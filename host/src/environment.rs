@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::redact::Redactor;
 use serde_json::Value;
 
@@ -28,14 +29,15 @@ pub fn workflow_runs() -> Vec<u64> {
     own.into_iter().chain(event_payload()["workflow_run"]["id"].as_u64()).collect()
 }
 
-/// A redactor that knows the secrets among this process's variables.
-pub fn redactor() -> Redactor {
+/// A redactor that knows the secrets among this process's variables, and among those of the rows.
+pub fn redactor(config: &Config) -> Redactor {
     let mut redactor = Redactor::default();
     redactor.learn(
         std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         }),
     );
+    redactor.learn(config.rows.iter().flat_map(|row| &row.launch.env));
     redactor
 }
 

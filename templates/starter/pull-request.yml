@@ -89,7 +89,9 @@ jobs:
           path: reports
       - name: Merge
         if: always()
-        run: gpumatrix merge reports --tier pull-request -o matrix.gmx
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: gpumatrix merge reports --tier pull-request --history "artifacts:" -o matrix.gmx
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:

@@ -136,8 +136,11 @@ impl<'a> RowRun<'a> {
         let history = History::locate(&root, run.name, &self.row.id);
         let header = self.header(&run);
         let mut harness = Harness::new(run.kind, self.context(&run, &header, root))?;
-        let mut report =
-            reports::create(&self.arguments.job.output, header, environment::redactor())?;
+        let mut report = reports::create(
+            &self.arguments.job.output,
+            header,
+            environment::redactor(self.config),
+        )?;
         let mut finished = Summary::default();
         if let Some(obstacle) = &self.obstacle {
             report.write(Record::Problem(obstacle.clone()));

@@ -20,7 +20,7 @@ use super::file::{NameId, Relation, ResultFile};
 use super::roster::RowFiles;
 use crate::matrix::{Note, NoteKind};
 use crate::observation::{Outcome, Phase};
-use crate::report::Shard;
+use crate::report::{Header, Shard};
 use crate::text::counted;
 
 /// Moves the replaced files to `row.replaced`. The notes say why a failure outlived its re-run.
@@ -50,7 +50,7 @@ pub(super) fn drop_replaced(row: &mut RowFiles, names: &[String]) -> Vec<Note> {
                 (!shares_a_command(&files(batch), &later), has_trouble(&files(batch)))
             });
             for batch in batches {
-                match cover.take(&files(&batch)) {
+                match cover.take(&without_repeats(&files(&batch))) {
                     Ok(()) => {
                         for index in batch {
                             is_replaced[index] = true;
@@ -79,6 +79,17 @@ pub(super) fn drop_replaced(row: &mut RowFiles, names: &[String]) -> Vec<Note> {
 fn keep_latest_challenges(challenges: &mut Vec<ResultFile>) {
     let latest = challenges.iter().map(|file| file.header.attempt).max();
     challenges.retain(|file| Some(file.header.attempt) == latest);
+}
+
+/// Outside CI, a command that comes twice was tried twice, and need not be run twice again.
+fn without_repeats<'a>(batch: &[&'a ResultFile]) -> Vec<&'a ResultFile> {
+    let is_repeated = |Header { command, origin, .. }: &Header| {
+        let mut later = batch.iter().filter(|other| other.header.origin.time > origin.time);
+        origin.outside_ci
+            && !command.is_empty()
+            && later.any(|other| other.header.command == *command)
+    };
+    batch.iter().copied().filter(|file| !is_repeated(&file.header)).collect()
 }
 
 fn shares_a_command(batch: &[&ResultFile], later: &[&ResultFile]) -> bool {

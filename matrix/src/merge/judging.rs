@@ -208,14 +208,20 @@ fn invocations(files: &[&ResultFile]) -> Vec<Invocation> {
     let mut attempts = BTreeMap::<u32, Vec<Invocation>>::new();
     for file in files.iter().filter(|it| it.is_independent() && it.header.shard == first_shard) {
         let known = attempts.entry(file.header.attempt).or_default();
+        let of_other_files = known.len();
         for Session { info, .. } in &file.sessions {
             let invocation = Invocation {
                 harness: info.harness.clone(),
                 folder: info.folder.clone(),
                 arguments: info.arguments.clone(),
             };
-            // Nothing tells how many commands wrote bare JUnit files.
-            if file.header.source != Source::Unverified || !known.contains(&invocation) {
+            let is_repeat = match file.header.source {
+                // Nothing tells how many commands wrote bare JUnit files.
+                Source::Unverified => known.contains(&invocation),
+                // Only within one job of a workflow is the same command surely another session.
+                _ => file.header.job.is_none() && known[..of_other_files].contains(&invocation),
+            };
+            if !is_repeat {
                 known.push(invocation);
             }
         }

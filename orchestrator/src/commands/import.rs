@@ -35,7 +35,7 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
         rules: config.rules.clone(),
         ..Header::bare(row.id, job.suite(config).to_owned())
     };
-    let mut report = reports::create(&job.output, header, environment::redactor())?;
+    let mut report = reports::create(&job.output, header, environment::redactor(config))?;
     for file in files {
         junit::import(
             file,

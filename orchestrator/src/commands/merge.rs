@@ -67,7 +67,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         plan: plan.as_ref(),
         config,
         runs: if wanted.is_empty() { Runs::Latest } else { Runs::These(wanted) },
-        redactor: &super::redactor(config),
+        redactor: &environment::redactor(config),
         is_one_job: false,
     };
     let (matrix, kept) = block_on(async {

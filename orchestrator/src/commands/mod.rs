@@ -23,7 +23,6 @@ use gpumatrix_host::environment;
 use gpumatrix_host::files::read_text;
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::diagnostic::FileError;
-use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_templates::markdown::Templates;
 
 /// Appends to the file that the Actions runner names in `variable`, if it does.
@@ -63,11 +62,4 @@ fn templates(config: &Config) -> Result<Templates, FileError> {
         }
     }
     Ok(templates)
-}
-
-/// Knows the secrets of this process, and those that the config gives to rows.
-pub(crate) fn redactor(config: &Config) -> Redactor {
-    let mut redactor = environment::redactor();
-    redactor.learn(config.rows.iter().flat_map(|row| &row.launch.env));
-    redactor
 }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use clap::{Args as _, FromArgMatches};
 use gpumatrix_agent::run::RunArgs;
 use gpumatrix_host::console::say;
-use gpumatrix_host::reports;
 use gpumatrix_host::{block_on, files, origin};
+use gpumatrix_host::{environment, reports};
 use gpumatrix_matrix::config::{Config, HistoryPlace};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::merge::{Inputs, MergeOptions, Runs};
@@ -86,7 +86,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             plan: Some(&plan),
             config,
             runs: Runs::All,
-            redactor: &super::redactor(config),
+            redactor: &environment::redactor(config),
             is_one_job: false,
         };
         let mut matrix = Matrix { origin, ..reports::merge(inputs, &options)? };

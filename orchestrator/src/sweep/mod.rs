@@ -26,6 +26,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use gpumatrix_agent::process::Signals;
 use gpumatrix_agent::serve::Request;
+use gpumatrix_host::environment::redactor;
 use gpumatrix_host::files::real;
 use gpumatrix_host::origin::repository_root;
 use gpumatrix_matrix::config::{Config, Suite};
@@ -94,7 +95,7 @@ pub(crate) async fn run(
         root,
         locks: Locks::new(&unfinished, config, arguments),
         slots: Semaphore::new(config.sweep.parallel),
-        progress: Progress::new(unfinished.len()),
+        progress: Progress::new(unfinished.len(), redactor(config)),
         stopped: SetOnce::new(),
     };
 

@@ -6,7 +6,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use gpumatrix_agent::serve::Tail;
-use gpumatrix_host::{console, environment};
+use gpumatrix_host::console;
+use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::report::Record;
 use gpumatrix_matrix::text::one_line;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -19,12 +20,13 @@ const BAR: &str = "{bar:24} {pos:>6}/{len:6} {elapsed:>4} {prefix} {wide_msg}";
 pub(super) struct Progress {
     bars: MultiProgress,
     rows: usize,
+    redactor: Redactor,
     closed: Cell<usize>,
 }
 
 impl Progress {
-    pub(super) fn new(rows: usize) -> Self {
-        Self { bars: MultiProgress::new(), rows, closed: Cell::new(0) }
+    pub(super) fn new(rows: usize, redactor: Redactor) -> Self {
+        Self { bars: MultiProgress::new(), rows, redactor, closed: Cell::new(0) }
     }
 
     /// Prints a line above the bars.
@@ -62,7 +64,7 @@ impl Progress {
         self.closed.update(|closed| closed + 1);
         let how = match outcome {
             Ok(()) => "finished".into(),
-            Err(cause) => environment::redactor().text(cause, 1000),
+            Err(cause) => self.redactor.text(cause, 1000),
         };
         self.say(format_args!("{row}: {how} ({} of {})", self.closed.get(), self.rows));
     }

@@ -53,6 +53,17 @@ fn only_the_same_job_replaces_a_failure_and_it_stays_visible() {
 }
 
 #[test]
+fn a_command_that_came_twice_must_be_run_twice_again_only_in_ci() {
+    for (ci, code) in [("true", 1), ("false", 0)] {
+        let mut project = Project::with_tests(FAILS_IF_BROKEN);
+        add_report(project.env("CI", ci), &[], "-- pytest");
+        add_report(&mut project, &[("BROKEN", "1")], "-- pytest");
+        add_report(&mut project, &[], "--attempt 2 -- pytest");
+        project.gpumatrix("merge gpumatrix-reports").exits(code);
+    }
+}
+
+#[test]
 fn a_file_that_imports_on_the_re_run_replaces_its_error() {
     let mut project = Project::with_tests("assert not os.getenv('BROKEN')\ndef test_a(): pass");
     add_report(&mut project, &[("BROKEN", "1")], "-- pytest");
