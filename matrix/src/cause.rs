@@ -1,4 +1,7 @@
 //! Groups failures by what went wrong, across tests and rows.
+//!
+//! Two failures have one cause if they have the same verdict and the same [`signature`]:
+//! `OOM: 12 bytes` and `OOM: 4096 bytes` do, `CUDA error 2` and `CUDA error 700` do not.
 
 use indexmap::IndexMap;
 
@@ -23,6 +26,7 @@ impl<'a> Cause<'a> {
 
 /// Groups `entries`, which come test by test. The most widespread cause is first.
 pub fn group<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Cause<'a>> {
+    // A signature is slow to make, and many failures have the very same message.
     let mut cause_of_message = foldhash::HashMap::default();
     let mut causes = IndexMap::<_, Vec<_>>::new();
     for entry in entries {

@@ -1,6 +1,6 @@
 //! `explain`, with the rows that tell the same story joined.
 
-use std::fmt::Write;
+use std::fmt::{self, Display, Write};
 
 use gpumatrix_matrix::audit::{Explanation, Flip, RowStory};
 use gpumatrix_matrix::report::Origin;
@@ -45,10 +45,9 @@ pub(crate) fn views(
 ) -> Few<ExplanationView> {
     let few = Few::of(explanations, limits.items, |explanation| {
         let mut alike = IndexMap::<_, Vec<&str>>::new();
-        explanation
-            .rows
-            .iter()
-            .for_each(|row| alike.entry(story(row, now)).or_default().push(&row.row));
+        for row in &explanation.rows {
+            alike.entry(story(row, now)).or_default().push(&row.row);
+        }
         let stories = Few::of(alike, limits.rows, |(story, rows)| StoryView {
             rows: Few::of(rows, limits.rows, line),
             story,
@@ -116,29 +115,31 @@ pub(crate) fn describe(origin: &Origin, now: u64) -> String {
     ))
 }
 
+impl Display for ExplanationView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} (suite {})", self.test, self.suite)?;
+        for StoryView { rows, story } in &self.stories.shown {
+            let reason = after(": ", Some(&story.reason));
+            let location = after(" at ", story.location.as_deref());
+            writeln!(f, "  {rows}")?;
+            writeln!(f, "    {}{reason}{location}", story.prose)?;
+            for rule in &story.rules {
+                writeln!(f, "    rule: {rule}")?;
+            }
+            writeln!(f, "    latest: {}", story.latest)?;
+            writeln!(f, "    history: {}", story.history)?;
+            if let Some(flip) = &story.flip {
+                writeln!(f, "    before: {flip}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `total` is how many tests matched, of which `explanations` are the first.
 pub fn text(explanations: &[Explanation], total: usize, now: u64) -> String {
     let views = views(explanations, total, now, Limits { rows: usize::MAX, ..Limits::LEVELS[0] });
-    let mut text = String::new();
-    for ExplanationView { suite, test, stories } in &views.shown {
-        let _ = writeln!(text, "{test} (suite {suite})");
-        for StoryView { rows, story } in &stories.shown {
-            let _ = writeln!(
-                text,
-                "  {rows}\n    {}{}{}",
-                story.prose,
-                after(": ", Some(&story.reason)),
-                after(" at ", story.location.as_deref())
-            );
-            text.extend(story.rules.iter().map(|rule| format!("    rule: {rule}\n")));
-            let _ = writeln!(
-                text,
-                "    latest: {}\n    history: {}{}",
-                story.latest,
-                story.history,
-                after("\n    before: ", story.flip.as_deref())
-            );
-        }
-    }
+    let mut text: String = views.shown.iter().map(ExplanationView::to_string).collect();
     if views.more > 0 {
         let _ = writeln!(text, "and {} that match too", counted(views.more, "test"));
     }

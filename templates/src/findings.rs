@@ -1,6 +1,9 @@
 //! The audit's findings, for people.
+//!
+//! [`AuditView`] cuts them down to given limits. The text form is written here; the Markdown form
+//! (`audit.hbs`) and the HTML page are filled in from the same view.
 
-use std::fmt::Write;
+use std::fmt::{self, Display};
 
 use gpumatrix_matrix::audit::{Evidence, Finding, Kind};
 use gpumatrix_matrix::text::{counted, one_line};
@@ -66,22 +69,7 @@ impl Audit {
         let kinds = self.findings.chunk_by(|a, b| a.kind == b.kind).map(|findings| KindView {
             kind: findings[0].kind.name(),
             title: title(findings[0].kind),
-            findings: Few::of(findings, limits.items, |finding| FindingView {
-                location: finding.location.as_deref().map(line),
-                reason: line(&finding.reason),
-                issue: finding.issue.as_deref().map(line),
-                tests: Few::of(&finding.tests, limits.names.min(3), |test| line(test)),
-                rows: Few::of(&finding.rows, limits.names, |row| line(row)),
-                evidence: one_line(&finding.evidence, 600),
-                next_step: one_line(&finding.next_step, 600),
-                alternatives: finding
-                    .conditions
-                    .iter()
-                    .skip(1)
-                    .take(limits.names)
-                    .map(|condition| line(&condition.to_string()))
-                    .collect(),
-            }),
+            findings: Few::of(findings, limits.items, |finding| FindingView::of(finding, limits)),
         });
         AuditView {
             title: format!(
@@ -99,57 +87,74 @@ impl Audit {
     }
 
     pub fn text(&self) -> String {
-        let view = self.view(Limits { items: 50, ..Limits::LEVELS[0] });
-        let mut text = String::new();
-        for KindView { kind, title, findings } in &view.kinds {
-            let _ = writeln!(text, "{title} ({kind})");
-            for finding in &findings.shown {
-                let heading: Vec<_> =
-                    [finding.location.as_deref(), Some(&*finding.reason), finding.issue.as_deref()]
-                        .into_iter()
-                        .flatten()
-                        .filter(|part| !part.is_empty())
-                        .collect();
-                let _ = writeln!(
-                    text,
-                    "  {}",
-                    if heading.is_empty() {
-                        "(no reason given)".into()
-                    } else {
-                        heading.join(": ")
-                    }
-                );
-                let details = [
-                    ("tests", finding.tests.to_string()),
-                    ("rows", finding.rows.to_string()),
-                    ("evidence", finding.evidence.clone()),
-                    ("next", finding.next_step.clone()),
-                    ("or", finding.alternatives.join("; ")),
-                ];
-                text.extend(
-                    details
-                        .iter()
-                        .filter(|(_, detail)| !detail.is_empty())
-                        .map(|(label, detail)| format!("    {label}: {detail}\n")),
-                );
-            }
-            let more = (findings.more > 0)
-                .then(|| format!("  and {} more, which --format json lists\n", findings.more));
-            let _ = writeln!(text, "{}", more.unwrap_or_default());
+        self.view(Limits { items: 50, ..Limits::LEVELS[0] }).to_string()
+    }
+}
+
+impl FindingView {
+    fn of(finding: &Finding, limits: Limits) -> Self {
+        let alternatives = finding.conditions.iter().skip(1).take(limits.names);
+        Self {
+            location: finding.location.as_deref().map(line),
+            reason: line(&finding.reason),
+            issue: finding.issue.as_deref().map(line),
+            tests: Few::of(&finding.tests, limits.names.min(3), |test| line(test)),
+            rows: Few::of(&finding.rows, limits.names, |row| line(row)),
+            evidence: one_line(&finding.evidence, 600),
+            next_step: one_line(&finding.next_step, 600),
+            alternatives: alternatives.map(|condition| line(&condition.to_string())).collect(),
         }
-        let _ = writeln!(
-            text,
-            "{}{}{}",
-            view.title,
-            after(", the latest at ", view.newest.as_deref()),
-            after(", the oldest at ", view.oldest.as_deref())
-        );
-        text
+    }
+}
+
+impl Display for AuditView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for KindView { kind, title, findings } in &self.kinds {
+            writeln!(f, "{title} ({kind})")?;
+            for finding in &findings.shown {
+                write!(f, "{finding}")?;
+            }
+            if findings.more > 0 {
+                writeln!(f, "  and {} more, which --format json lists", findings.more)?;
+            }
+            writeln!(f)?;
+        }
+        let newest = after(", the latest at ", self.newest.as_deref());
+        let oldest = after(", the oldest at ", self.oldest.as_deref());
+        writeln!(f, "{}{newest}{oldest}", self.title)
+    }
+}
+
+impl Display for FindingView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [self.location.as_deref(), Some(&*self.reason), self.issue.as_deref()];
+        let heading: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
+        if heading.is_empty() {
+            writeln!(f, "  (no reason given)")?;
+        } else {
+            writeln!(f, "  {}", heading.join(": "))?;
+        }
+        for (label, detail) in [
+            ("tests", &self.tests.to_string()),
+            ("rows", &self.rows.to_string()),
+            ("evidence", &self.evidence),
+            ("next", &self.next_step),
+            ("or", &self.alternatives.join("; ")),
+        ] {
+            if !detail.is_empty() {
+                writeln!(f, "    {label}: {detail}")?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl Templates {
+    /// The findings as Markdown, short enough for a comment.
     pub fn audit(&self, audit: &Audit) -> Result<String, TemplateError> {
-        self.fitted("audit", COMMENT_BYTES, |limits| serde_json::json!({"audit": audit.view(Limits { items: limits.items * 3, ..limits })}))
+        self.fitted("audit", COMMENT_BYTES, |limits| {
+            let view = audit.view(Limits { items: limits.items * 3, ..limits });
+            serde_json::json!({"audit": view})
+        })
     }
 }

@@ -55,6 +55,7 @@ impl Condition {
     }
 }
 
+/// Whether some choice of values, for the facts that are not yet set, makes `condition` hold.
 fn search(
     condition: &Condition,
     choices: &[(&str, Vec<Value>)],
@@ -106,7 +107,9 @@ fn candidates(fact: &str, checks: &[&Check]) -> Option<Vec<Value>> {
                 }
                 (None, Literal::Number(text)) => {
                     let mut next = version::parts(text);
-                    next.last_mut().into_iter().for_each(|last| *last = last.saturating_add(1));
+                    if let Some(last) = next.last_mut() {
+                        *last = last.saturating_add(1);
+                    }
                     values
                         .push(next.iter().map(u64::to_string).collect::<Vec<_>>().join(".").into());
                 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use gpumatrix_matrix::cause::{self, Cause};
 use gpumatrix_matrix::condition::{Check, Condition, Literal, Operator, separating};
-use gpumatrix_matrix::matrix::{ChangeKind, Entry};
+use gpumatrix_matrix::facts::Facts;
+use gpumatrix_matrix::matrix::{ChangeKind, Entry, RowIndex};
 use gpumatrix_matrix::test_id;
 use gpumatrix_matrix::text::{bounded, counted, one_line, visible};
 use serde::Serialize;
@@ -57,22 +58,28 @@ impl<'a> Viewer<'a> {
         let (known, new) = voting
             .into_iter()
             .partition(|entry| known.contains(&(&*entry.suite.name, entry.test, &*entry.row.id)));
-        let causes = |entries: Vec<Entry<'a>>| {
-            Few::of(cause::group(entries), self.limits.items, |cause| self.cause(&cause))
-        };
-        FailureViews { new: causes(new), known: causes(known), unvoted: causes(unvoted) }
+        FailureViews {
+            new: self.causes(new),
+            known: self.causes(known),
+            unvoted: self.causes(unvoted),
+        }
+    }
+
+    fn causes(self, entries: Vec<Entry<'a>>) -> Few<CauseView> {
+        Few::of(cause::group(entries), self.limits.items, |cause| self.cause(&cause))
     }
 
     fn cause(self, cause: &Cause<'a>) -> CauseView {
-        let has_trace = |entry: &&Entry| {
-            entry.result.failure().is_some_and(|failure| !failure.trace.is_empty())
-        };
-        let example = cause.entries.iter().find(has_trace).unwrap_or(&cause.entries[0]);
+        let with_trace = cause
+            .entries
+            .iter()
+            .find(|entry| entry.result.failure().is_some_and(|failure| !failure.trace.is_empty()));
+        let example = with_trace.unwrap_or(&cause.entries[0]);
         let failure = example.result.failure();
         let tests = Few::of(cause.tests(), self.limits.names, |entries| {
             self.test_name(&entries[0].suite.name, entries[0].test)
         });
-        let failing: BTreeSet<_> = cause.entries.iter().map(|entry| entry.column.row.0).collect();
+        let failing: BTreeSet<_> = cause.entries.iter().map(|entry| entry.column.row).collect();
         let (prose, mut conditions) = self.spread(cause, &failing);
         let details = failure.map_or("", |failure| {
             if failure.trace.is_empty() { &failure.message } else { &failure.trace }
@@ -81,7 +88,7 @@ impl<'a> Viewer<'a> {
             title: format!("{} {}", counted(tests.total, "test"), cause.verdict.words()),
             message: self.matrix.reason(example.result),
             tests,
-            rows: self.names(failing.iter().map(|&row| self.matrix.rows[row].id.as_str())),
+            rows: self.names(failing.iter().map(|&row| self.matrix.rows[row.0].id.as_str())),
             prose,
             condition: (!conditions.is_empty()).then(|| conditions.remove(0)),
             alternatives: conditions,
@@ -96,7 +103,7 @@ impl<'a> Viewer<'a> {
     }
 
     /// Where a cause strikes, in words, and the conditions that say the same.
-    fn spread(self, cause: &Cause<'a>, failing: &BTreeSet<usize>) -> (String, Vec<String>) {
+    fn spread(self, cause: &Cause<'a>, failing: &BTreeSet<RowIndex>) -> (String, Vec<String>) {
         let all_results = cause
             .tests()
             .filter_map(|entries| self.matrix.find(&entries[0].suite.name, entries[0].test));
@@ -104,11 +111,8 @@ impl<'a> Viewer<'a> {
             .flat_map(|(suite, test)| self.matrix.across_rows(suite, test))
             .filter(|entry| entry.result.verdict().is_pass());
         let passing: BTreeSet<_> =
-            passes.map(|entry| entry.column.row.0).filter(|row| !failing.contains(row)).collect();
-        let facts = |rows: &BTreeSet<usize>| {
-            rows.iter().map(|&row| &self.matrix.rows[row].machine).collect::<Vec<_>>()
-        };
-        let mut conditions = separating(&facts(failing), &facts(&passing));
+            passes.map(|entry| entry.column.row).filter(|row| !failing.contains(row)).collect();
+        let mut conditions = separating(&self.facts_of(failing), &self.facts_of(&passing));
         // With as many terms as rows, a condition only lists them.
         conditions.retain(|condition| condition.terms().len() < failing.len().max(2));
         let (count, rows) = (failing.len(), counted(failing.len(), "row"));
@@ -121,14 +125,12 @@ impl<'a> Viewer<'a> {
             Some(None) if count > 1 => format!("on all {count} rows of one kind and no other"),
             Some(None) => "on one row and no other".to_owned(),
         };
-        (
-            prose,
-            conditions
-                .iter()
-                .take(self.limits.names.max(1))
-                .map(|condition| line(&condition.to_string()))
-                .collect(),
-        )
+        let shown = conditions.iter().take(self.limits.names.max(1));
+        (prose, shown.map(|condition| line(&condition.to_string())).collect())
+    }
+
+    fn facts_of(self, rows: &BTreeSet<RowIndex>) -> Vec<&'a Facts> {
+        rows.iter().map(|&row| &self.matrix.rows[row.0].machine).collect()
     }
 }
 
