@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-use gpumatrix_matrix::audit::sites::Sources;
-use gpumatrix_matrix::audit::{self, AuditOptions, Evidence};
+use gpumatrix_matrix::audit::{self, AuditOptions, Evidence, Sources};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::verdict::Status;

@@ -1,188 +1,140 @@
-//! Tests that run nowhere or on one row, and rules that have outlived their purpose.
+//! Tests that run nowhere, or on one row only.
+//!
+//! A test runs on a row if it ran there of late, in any tier and under any suite.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::evidence::Sample;
-use super::{Auditor, Finding, Kind};
-use crate::condition::Condition;
+use super::auditor::Auditor;
+use super::evidence::{RowIndex, Sample, TestIndex};
+use super::finding::{Finding, Kind};
+use super::gaps::{Gap, caveat};
+use super::presence::Presence;
 use crate::test_id;
-use crate::text::{counted, some_of};
+use crate::text::counted;
 use crate::verdict::Verdict;
+
+/// Where one test runs, if that is on fewer than two rows.
+#[derive(Default)]
+struct Reach<'a> {
+    running: Option<RowIndex>,
+    skipping: Vec<(RowIndex, Sample<'a>)>,
+    /// The rows that may run it, though it never finished there or its module broke.
+    unknown: Vec<RowIndex>,
+}
+
+/// Tests that run on the same row, or on none, and are skipped on the others for the same reason.
+#[derive(Default)]
+struct Group<'a> {
+    location: Option<&'a str>,
+    tests: Vec<TestIndex>,
+    skipping: BTreeSet<RowIndex>,
+    unknown: BTreeSet<RowIndex>,
+}
 
 impl Auditor<'_> {
     pub(super) fn coverage(&self) -> Vec<Finding> {
-        // By the row on which they run, if any, and the reason why they run on no other.
-        let mut groups = IndexMap::<(Option<usize>, String), (Option<&str>, Vec<usize>)>::new();
-        let ever_left_out = self.evidence.ever(|result| !result.verdict().ran());
-        for test in (0..ever_left_out.len()).filter(|&test| ever_left_out[test]) {
-            let recent = |row| {
-                self.evidence
-                    .samples(test, row)
-                    .filter(|sample| sample.result.is_some())
-                    .take(self.options.min_runs)
+        let mut groups = IndexMap::<(Option<RowIndex>, String), Group>::new();
+        let mut opened_modules = None;
+        for test in self.evidence.tests_that_had(|result| is_left_out(result.verdict())) {
+            let Some(reach) = self.reach(test) else { continue };
+            let skips = reach.skipping.iter().map(|&(_, sample)| sample);
+            let Some(skip) = skips.max_by_key(|sample| sample.verdict()) else { continue };
+            let reason = match skip.verdict() {
+                Some(Verdict::Deselected) => "deselected".into(),
+                _ => skip.reason(),
             };
-            let rows = || self.rows.iter().copied().filter(|&row| self.evidence.is_on(test, row));
-            let is_left_out = |sample: Sample| {
-                sample.result.is_some_and(|result| result.verdict() < Verdict::Passed)
-            };
-            let running: Vec<_> =
-                rows().filter(|&row| !recent(row).all(is_left_out)).take(2).collect();
-            let skips =
-                rows().filter(|row| !running.contains(row)).filter_map(|row| recent(row).next());
-            let Some(skip) = skips
-                .filter(|_| running.len() < 2)
-                .max_by_key(|sample| sample.result.map(crate::matrix::TestResult::verdict))
-            else {
-                continue;
-            };
-            let reason =
-                if skip.result.is_some_and(|result| result.verdict() == Verdict::Deselected) {
-                    "deselected".into()
-                } else {
-                    skip.reason()
-                };
+            let id = &self.evidence.test(test).id;
             // A module that is skipped as a whole on some rows has its tests under their own ids on the others.
-            let id = &self.evidence.tests[test].id;
-            let is_module_that_runs = || test_id::file(id) == Some(id) && self.runs_anything_of(id);
-            if !is_module_that_runs()
-                && !self
-                    .options
-                    .config
-                    .acknowledged
-                    .iter()
-                    .any(|listed| listed.matches(id, &reason))
-            {
-                groups
-                    .entry((running.first().copied(), reason))
-                    .or_insert((skip.location(), Vec::new()))
-                    .1
-                    .push(test);
-            }
-        }
-        groups.sort_by_cached_key(|_, (_, tests)| std::cmp::Reverse(tests.len()));
-        let unheard = self.unheard_rows(&Condition::Constant(true));
-        let caveat = if unheard.is_empty() {
-            String::new()
-        } else {
-            format!("; {} never reported", some_of(&unheard, 3))
-        };
-        let each = groups.into_iter().map(|((only_row, reason), (location, tests))| {
-            let skipping: Vec<_> = self
-                .rows
-                .iter()
-                .copied()
-                .filter(|&row| {
-                    Some(row) != only_row
-                        && tests.iter().any(|&test| self.evidence.is_on(test, row))
-                })
-                .collect();
-            let (count, others) = (counted(tests.len(), "test"), counted(skipping.len(), "row"));
-            let finding = match only_row {
-                None => Finding {
-                    rows: self.row_ids(skipping),
-                    ..Finding::new(
-                        Kind::NeverRuns,
-                        format!("{count} skipped on {others}, and run on none{caveat}"),
-                        "add a row that can run them, or list them under `acknowledged`",
-                    )
-                },
-                Some(row) => Finding {
-                    rows: self.row_ids([row]),
-                    ..Finding::new(
-                        Kind::SingleRow,
-                        format!(
-                            "{count} run only on {}, and skipped on {others}{caveat}",
-                            self.evidence.rows[row].id
-                        ),
-                        "add a second such row, or keep this one required",
-                    )
-                },
-            };
-            Finding {
-                location: location.map(str::to_owned),
-                reason,
-                tests: self.test_ids(tests),
-                ..finding
-            }
-        });
-        each.collect()
-    }
-
-    fn runs_anything_of(&self, file: &str) -> bool {
-        let is_inside = |&test: &usize| {
-            self.evidence.tests[test]
-                .id
-                .strip_prefix(file)
-                .is_some_and(|rest| rest.starts_with("::"))
-        };
-        (0..self.evidence.tests.len())
-            .filter(is_inside)
-            .any(|test| self.rows.iter().any(|&row| self.evidence.is_on(test, row)))
-    }
-
-    pub(super) fn dead_rules(&self) -> Vec<Finding> {
-        let existing = || {
-            (0..self.evidence.tests.len())
-                .filter(|&test| self.evidence.still_exists(test))
-                .map(|test| &self.evidence.tests[test])
-        };
-        // A module that is skipped or broken everywhere hides its tests.
-        let closed_files: Vec<_> = existing()
-            .filter(|test| !test.id.contains("::"))
-            .map(|test| test_id::dotted(&test.id))
-            .collect();
-        let suites: std::collections::BTreeSet<_> =
-            existing().map(|test| test.suite.as_str()).collect();
-        let unheard_suites: Vec<_> = self
-            .options
-            .config
-            .suites
-            .keys()
-            .filter(|suite| !suites.contains(suite.as_str()))
-            .collect();
-
-        let mut findings = Vec::<Finding>::new();
-        for (rule, tests) in self.rules.rules().iter().zip(&self.selected) {
-            let may_be_hidden = || {
-                let is_in_closed_file = |pattern: &String| {
-                    closed_files
-                        .iter()
-                        .any(|file| test_id::dotted(pattern).starts_with(&format!("{file}.")))
-                };
-                rule.selector.tests.iter().any(is_in_closed_file)
-                    || unheard_suites.iter().any(|suite| rule.covers_suite(suite))
-            };
-            let (evidence, next_step) = if let Some(date) =
-                rule.expires.as_deref().filter(|&date| date < self.options.today)
-            {
-                (format!("it expired on {date}"), "remove it, or set a new date")
-            } else if let Some(issue) =
-                rule.issue.as_ref().filter(|issue| self.options.closed_issues.contains(issue))
-            {
-                (
-                    format!("its issue is closed: {issue}"),
-                    "remove it if the fix has reached every row, or reopen the issue",
-                )
-            } else if tests.is_empty()
-                && suites.iter().any(|suite| rule.covers_suite(suite))
-                && !may_be_hidden()
-            {
-                (
-                    format!("it matches none of {}", counted(existing().count(), "test")),
-                    "correct its pattern, or remove it",
-                )
-            } else {
+            let is_opened_module = !id.contains("::")
+                && opened_modules.get_or_insert_with(|| self.opened_modules()).contains(&test);
+            let mut acknowledged = self.options.config.acknowledged.iter();
+            if is_opened_module || acknowledged.any(|listed| listed.matches(id, &reason)) {
                 continue;
-            };
-            if !findings.last().is_some_and(|last| {
-                last.location.as_ref() == Some(&rule.source) && last.evidence == evidence
-            }) {
-                findings.push(Finding {
-                    tests: self.test_ids(tests.iter().copied()),
-                    ..Finding::new(Kind::DeadRule, evidence, next_step).about(rule)
-                });
+            }
+            let group = groups.entry((reach.running, reason)).or_default();
+            group.location = group.location.or(skip.location());
+            group.tests.push(test);
+            group.skipping.extend(reach.skipping.iter().map(|&(row, _)| row));
+            group.unknown.extend(reach.unknown);
+        }
+        groups.sort_by_cached_key(|_, group| std::cmp::Reverse(group.tests.len()));
+        let each = groups.into_iter();
+        each.map(|((only_row, reason), group)| self.of_group(only_row, reason, group)).collect()
+    }
+
+    /// `None` for a test that runs on two rows or more.
+    fn reach(&self, test: TestIndex) -> Option<Reach<'_>> {
+        let namesakes = self.in_every_suite(test);
+        let mut reach = Reach::default();
+        for &row in &self.rows {
+            if namesakes.iter().any(|&namesake| self.has_run_of_late(namesake, row)) {
+                if reach.running.replace(row).is_some() {
+                    return None;
+                }
+                continue;
+            }
+            match (self.evidence.presence(test, row), self.evidence.latest(test, row)) {
+                (Presence::Present, Some(latest)) if latest.verdict().is_some_and(is_left_out) => {
+                    reach.skipping.push((row, latest));
+                }
+                (Presence::Hidden(module), _) if module.verdict().is_some_and(is_left_out) => {}
+                (Presence::Absent, _) => {}
+                _ => reach.unknown.push(row),
             }
         }
-        findings
+        Some(reach)
     }
+
+    /// The test, and those of the same id in other suites. One suite may deselect what another runs.
+    fn in_every_suite(&self, test: TestIndex) -> Vec<TestIndex> {
+        let id = test_id::dotted(&self.evidence.test(test).id);
+        self.evidence.suites().filter_map(|suite| self.evidence.find_test(suite, &id)).collect()
+    }
+
+    /// Whether it ran in one of the last `min_runs` runs of some tier, and is still there.
+    fn has_run_of_late(&self, test: TestIndex, row: RowIndex) -> bool {
+        let mut ages = BTreeMap::<_, usize>::new();
+        for sample in self.evidence.results(test, row) {
+            let age = ages.entry(&sample.run.tier).or_default();
+            if sample.ran() && *age < self.options.min_runs {
+                return self.evidence.is_on(test, row);
+            }
+            *age += 1;
+        }
+        false
+    }
+
+    /// The modules that have a result of their own, and tests on some row of the slice.
+    fn opened_modules(&self) -> HashSet<TestIndex> {
+        let tests = self.tests.iter().filter(|&&test| self.rows_with(test).next().is_some());
+        tests.flat_map(|&test| self.evidence.modules_around(test)).collect()
+    }
+
+    fn of_group(&self, only_row: Option<RowIndex>, reason: String, group: Group) -> Finding {
+        let suites = group.tests.iter().map(|&test| &*self.evidence.test(test).suite).collect();
+        let mut gaps: Vec<_> = self.row_ids(group.unknown).into_iter().map(Gap::Row).collect();
+        gaps.extend(self.row_gaps(&suites));
+        let (tests, caveat) = (counted(group.tests.len(), "test"), caveat(&gaps));
+        let skipping = counted(group.skipping.len(), "row");
+        let finding = if let Some(row) = only_row {
+            let id = &self.evidence.row(row).id;
+            let evidence = format!("{tests} run only on {id}, and skipped on {skipping}{caveat}");
+            let next_step = "add a second such row, or keep this one required";
+            Finding { rows: vec![id.clone()], ..Finding::new(Kind::SingleRow, evidence, next_step) }
+        } else {
+            let evidence = format!("{tests} skipped on {skipping}, and run on none{caveat}");
+            let next_step = "add a row that can run them, or list them under `acknowledged`";
+            let rows = self.row_ids(group.skipping);
+            Finding { rows, ..Finding::new(Kind::NeverRuns, evidence, next_step) }
+        };
+        let location = group.location.map(str::to_owned);
+        Finding { location, reason, tests: self.test_ids(group.tests), ..finding }
+    }
+}
+
+fn is_left_out(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Skipped | Verdict::Deselected)
 }

@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::evidence::{Evidence, Sample};
+use super::evidence::{Evidence, RowIndex, Sample, TestIndex};
 use crate::compare::drift;
 use crate::matrix::Drift;
 use crate::pattern::PatternSet;
 use crate::report::Origin;
-use crate::rule::RuleSet;
+use crate::rule::{Rule, RuleSet};
 use crate::verdict::Verdict;
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -45,66 +45,62 @@ pub struct Flip {
 
 /// The tests that `pattern` names, or if it names none, those whose id contains it. At most `limit`, and how many in all.
 pub fn explain(evidence: &Evidence, pattern: &str, limit: usize) -> (Vec<Explanation>, usize) {
-    let patterns = PatternSet::new(&[pattern, &format!("*::{pattern}"), &format!("*{pattern}*")]);
-    let closeness = evidence
-        .tests
-        .iter()
-        .enumerate()
-        .filter_map(|(number, test)| Some((*patterns.matching(&test.id).first()?, number)));
-    let matches: Vec<_> = closeness.collect();
-    let closest = matches.iter().map(|&(closeness, _)| closeness).min();
-    let tests: Vec<_> = matches
-        .into_iter()
-        .filter(|&(closeness, _)| Some(closeness) == closest)
-        .map(|(_, test)| test)
-        .collect();
-    let rules = RuleSet::new(evidence.latest_rules.clone());
+    let tests = closest_matches(evidence, pattern);
+    let rules = RuleSet::new(evidence.latest_rules().to_vec());
     let explanations = tests.iter().take(limit).map(|&test| Explanation {
-        suite: evidence.tests[test].suite.clone(),
-        test: evidence.tests[test].id.clone(),
-        rows: (0..evidence.rows.len())
-            .filter_map(|row| story(evidence, &rules, test, row))
-            .collect(),
+        suite: evidence.test(test).suite.clone(),
+        test: evidence.test(test).id.clone(),
+        rows: evidence.rows().filter_map(|row| story(evidence, &rules, test, row)).collect(),
     });
     (explanations.collect(), tests.len())
 }
 
-fn story(evidence: &Evidence, rules: &RuleSet, test: usize, row: usize) -> Option<RowStory> {
-    let verdict =
-        |sample: &Sample| sample.result.map_or(Verdict::NotRun, crate::matrix::TestResult::verdict);
-    let mut samples: Vec<_> =
-        evidence.samples(test, row).filter(|sample| sample.result.is_some()).collect();
-    let latest = *samples.first()?;
-    samples.retain(|sample| {
-        std::ptr::eq(sample.run, latest.run) || sample.run.origin.is_of_default_branch()
-    });
-    let since = samples.iter().take_while(|sample| verdict(sample) == verdict(&latest)).count();
-    let id = &evidence.rows[row].id;
-    let described = evidence.tests[test].selected_by(rules).into_iter().map(|index| {
-        let rule = &rules.rules()[index as usize];
-        let facts = &latest.visit.facts;
-        let applies = if rule.when.holds(facts) || latest.rule() == Some(rule) {
-            "applies"
-        } else {
-            "does not apply"
-        };
-        format!("{} ({}) {applies}: {}", rule.source, rule.spelled(), rule.when.evidence(facts))
-            .trim_end_matches(": ")
-            .to_owned()
-    });
+fn closest_matches(evidence: &Evidence, pattern: &str) -> Vec<TestIndex> {
+    // From the closest reading to the loosest.
+    let readings = PatternSet::new(&[pattern, &format!("*::{pattern}"), &format!("*{pattern}*")]);
+    let mut matches: [Vec<TestIndex>; 3] = Default::default();
+    for test in evidence.tests() {
+        if let Some(&reading) = readings.matching(&evidence.test(test).id).first() {
+            matches[reading].push(test);
+        }
+    }
+    matches.into_iter().find(|tests| !tests.is_empty()).unwrap_or_default()
+}
+
+fn story(evidence: &Evidence, rules: &RuleSet, test: TestIndex, row: RowIndex) -> Option<RowStory> {
+    let latest = evidence.latest(test, row)?;
+    let earlier = evidence.results(test, row).skip(1);
+    let merged = earlier.filter(|sample| sample.run.origin.is_of_default_branch());
+    let samples: Vec<_> = std::iter::once(latest).chain(merged).collect();
+    let id = &evidence.row(row).id;
+    let selecting = evidence.test(test).selected_by(rules).into_iter();
     Some(RowStory {
         row: id.clone(),
-        verdict: verdict(&latest),
+        verdict: latest.verdict()?,
         reason: latest.reason(),
         location: latest.location().map(str::to_owned),
         origin: Origin { outside_ci: latest.visit.outside_ci, ..latest.run.origin.clone() },
-        rules: described.collect(),
-        history: samples.iter().rev().map(verdict).collect(),
-        flip: samples.get(since).map(|before| Flip {
-            from: verdict(before),
-            last_before: before.run.origin.clone(),
-            first_after: samples[since - 1].run.origin.clone(),
-            drift: drift(id, &before.visit.facts, &samples[since - 1].visit.facts),
-        }),
+        rules: selecting.map(|index| describe(&rules.rules()[index.0], latest)).collect(),
+        history: samples.iter().rev().filter_map(|sample| sample.verdict()).collect(),
+        flip: latest_flip(id, &samples),
+    })
+}
+
+/// `gpumatrix.yml:3 (xfail: wsl) applies: wsl is true`
+fn describe(rule: &Rule, sample: Sample) -> String {
+    let applies = if sample.meets(rule) == Some(true) { "applies" } else { "does not apply" };
+    let claim = format!("{} ({}) {applies}", rule.source, rule.spelled());
+    let facts = rule.when.evidence(&sample.visit.facts);
+    if facts.is_empty() { claim } else { format!("{claim}: {facts}") }
+}
+
+/// `samples` are newest first.
+fn latest_flip(row: &str, samples: &[Sample]) -> Option<Flip> {
+    let [after, before] = samples.array_windows().find(|[a, b]| a.verdict() != b.verdict())?;
+    Some(Flip {
+        from: before.verdict()?,
+        last_before: before.run.origin.clone(),
+        first_after: after.run.origin.clone(),
+        drift: drift(row, &before.visit.facts, &after.visit.facts),
     })
 }

@@ -1,4 +1,11 @@
 //! What a test's passes and failures on one row, over time, amount to.
+//!
+//! Each run gives a [`Sign`], and the signs together a [`Trend`]. With `.` for a pass and `x` for a
+//! failure, oldest first, `xx...` is passing, `...xx` is failing and `x.x` is intermittent.
+
+use super::evidence::{RowIndex, TestIndex};
+use crate::matrix::TestResult;
+use crate::observation::{Observation, Outcome};
 
 /// One run's word on a test.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -9,6 +16,30 @@ pub(super) enum Sign {
     Both,
     /// It was skipped, crashed, failed in another way, or its row is missing.
     Silence,
+}
+
+impl Sign {
+    /// The word of one result, where `is_expected` says which attempts are the failure in question.
+    pub(super) fn of(
+        result: Option<&TestResult>,
+        is_expected: impl Fn(&Observation) -> bool,
+    ) -> Self {
+        let Some(result) = result.filter(|result| result.verdict().ran()) else {
+            return Self::Silence;
+        };
+        let has_passed = result.attempts.iter().any(is_pass);
+        if result.attempts.iter().any(is_expected) {
+            let has_recovered = has_passed && result.failed_tries < result.tries;
+            return if has_recovered { Self::Both } else { Self::Failure };
+        }
+        let mut telling =
+            result.attempts.iter().filter(|attempt| attempt.outcome != Outcome::Skipped);
+        if has_passed && telling.all(is_pass) { Self::Pass } else { Self::Silence }
+    }
+}
+
+fn is_pass(attempt: &Observation) -> bool {
+    matches!(attempt.outcome, Outcome::Passed | Outcome::Xpassed | Outcome::XpassedStrict)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,19 +63,32 @@ pub(super) struct Series {
     pub(super) streak: usize,
 }
 
+/// The series of one test on one row.
+#[derive(Clone, Copy)]
+pub(super) struct Track {
+    pub(super) test: TestIndex,
+    pub(super) row: RowIndex,
+    pub(super) series: Series,
+}
+
 impl Series {
+    pub(super) const SILENT: Self =
+        Self { trend: Trend::Silent, passes: 0, failures: 0, streak: 0 };
+
     /// `signs` are newest first.
-    pub(super) fn of(signs: impl Iterator<Item = Sign> + Clone, min_runs: usize) -> Self {
-        let streak = signs.clone().take_while(|&sign| sign == Sign::Pass).count();
-        let was_flaky = signs.clone().any(|sign| sign == Sign::Both);
-        let passed: Vec<bool> = (signs.flat_map(|sign| match sign {
-            Sign::Pass => &[true][..],
-            Sign::Failure => &[false],
-            Sign::Both => &[true, false],
-            Sign::Silence => &[],
-        }))
-        .copied()
-        .collect();
+    pub(super) fn of(signs: impl Iterator<Item = Sign>, min_runs: usize) -> Self {
+        let signs: Vec<_> = signs.collect();
+        let streak = signs.iter().take_while(|&&sign| sign == Sign::Pass).count();
+        let was_flaky = signs.contains(&Sign::Both);
+        let mut passed = Vec::with_capacity(signs.len());
+        for sign in signs {
+            match sign {
+                Sign::Pass => passed.push(true),
+                Sign::Failure => passed.push(false),
+                Sign::Both => passed.extend([true, false]),
+                Sign::Silence => {}
+            }
+        }
         let spells: Vec<_> = passed.chunk_by(PartialEq::eq).collect();
         let inner = spells.get(1..spells.len().saturating_sub(1)).unwrap_or_default();
         // A few passes prove little of a test that has passed that often between failures before.
@@ -70,13 +114,12 @@ mod tests {
 
     /// `history` is oldest first: `.` a pass, `x` a failure, `s` silence.
     fn trend(history: &str) -> Trend {
-        let sign = |c| {
-            [('.', Sign::Pass), ('x', Sign::Failure)]
-                .into_iter()
-                .find(|&(own, _)| own == c)
-                .map_or(Sign::Silence, |(_, sign)| sign)
-        };
-        Series::of(history.chars().rev().map(sign), 3).trend
+        let signs = history.chars().rev().map(|letter| match letter {
+            '.' => Sign::Pass,
+            'x' => Sign::Failure,
+            _ => Sign::Silence,
+        });
+        Series::of(signs, 3).trend
     }
 
     #[test]

@@ -1,134 +1,226 @@
 //! Skips that `run --challenge-skips` has shown to be too broad.
+//!
+//! A *challenge* runs a skipped test with its skip lifted. A skip is needless on a row only if every
+//! test that it holds back there passed its challenge.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::{Auditor, Edit, Finding, Kind};
-use crate::condition::Condition;
-use crate::rule::{Effect, Rule};
+use super::auditor::{AuditedRule, Auditor};
+use super::evidence::{RowIndex, RuleIndex, Sample, TestIndex};
+use super::finding::{Finding, Kind};
+use super::gaps::{Gap, caveat, listed};
+use super::presence::Presence;
+use crate::rule::Effect;
 use crate::text::{counted, some_of};
 use crate::verdict::Verdict;
 
-/// One skip, with what came of lifting it.
-#[derive(Default)]
-struct Trial<'a> {
-    location: Option<&'a str>,
-    tests: BTreeSet<usize>,
-    /// For each row, the fewest passes in a row that any of the tests has there.
-    streaks: BTreeMap<usize, usize>,
+/// A rule of the config, or a skip in the tests' own code.
+#[derive(PartialEq, Eq, Hash)]
+enum Skip<'a> {
+    Rule(RuleIndex),
+    InCode { reason: String, location: Option<&'a str> },
 }
+
+/// What came of the challenges of one test on one row. A row has the least of its tests'.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Challenged {
+    Failed,
+    Untried,
+    /// So many times in a row.
+    Passed(usize),
+}
+
+/// Test by test: where one skip is in force, and what came of lifting it.
+type Trial = Vec<(TestIndex, RowIndex, Challenged)>;
 
 impl Auditor<'_> {
     pub(super) fn broad_skips(&self) -> Vec<Finding> {
-        let mut verdicts = BTreeMap::<_, Vec<_>>::new();
-        for (test, row, challenge) in self.evidence.runs.iter().flat_map(|run| &run.challenges) {
-            // Another skip was still in force, or the challenge was cut short.
-            if challenge.verdict.ran() && self.rows.contains(row) {
-                verdicts.entry((*test, *row)).or_default().push(challenge.verdict);
+        let mut challenges = HashMap::<_, Vec<Verdict>>::default();
+        for &row in &self.rows {
+            for (_, visit) in self.evidence.visits(row) {
+                for &(test, verdict) in &visit.challenges {
+                    challenges.entry((test, row)).or_default().push(verdict);
+                }
             }
         }
-        let mut trials = IndexMap::<_, Trial>::new();
-        for ((test, row), verdicts) in verdicts {
-            let latest = self.evidence.latest(test, row);
-            let Some(sample) = latest.filter(|sample| {
-                sample.result.is_some_and(|result| result.verdict() == Verdict::Skipped)
-            }) else {
-                continue;
-            };
-            let is_same = |rule: &Rule| {
-                sample.rule().is_some_and(|then| {
-                    (&then.selector, &then.when) == (&rule.selector, &rule.when)
-                        && rule.effect == Effect::Skip
-                })
-            };
-            let rule = self.rules.rules().iter().position(is_same);
-            if rule.is_none() && sample.rule().is_some() {
-                continue;
-            }
-            let trial = trials.entry((rule, sample.reason(), sample.location())).or_default();
-            trial.location = sample.location();
-            trial.tests.insert(test);
-            let streak = verdicts.iter().take_while(|verdict| verdict.is_pass()).count();
-            trial
-                .streaks
-                .entry(row)
-                .and_modify(|least| *least = streak.min(*least))
-                .or_insert(streak);
+        if challenges.is_empty() {
+            return Vec::new();
         }
-        trials
-            .into_iter()
-            .filter_map(|((rule, reason, _), trial)| self.of_trial(rule, reason, &trial))
-            .collect()
+        let mut skip_rules = HashMap::<_, Vec<&AuditedRule>>::default();
+        for audited in self.rules.iter().filter(|audited| audited.rule.effect == Effect::Skip) {
+            for &test in &audited.tests {
+                skip_rules.entry(test).or_default().push(audited);
+            }
+        }
+        let mut trials = IndexMap::<Skip, Trial>::new();
+        for test in self.evidence.tests_that_had(|result| result.verdict() == Verdict::Skipped) {
+            let rules = skip_rules.get(&test).map_or(&[][..], Vec::as_slice);
+            for row in self.rows_with(test) {
+                let latest = self.evidence.latest(test, row);
+                if let Some(skip) = latest.and_then(|sample| skip_behind(sample, rules)) {
+                    let verdicts = challenges.get(&(test, row)).map_or(&[][..], Vec::as_slice);
+                    trials.entry(skip).or_default().push((test, row, Challenged::of(verdicts)));
+                }
+            }
+        }
+        trials.into_iter().filter_map(|(skip, trial)| self.of_trial(skip, &trial)).collect()
     }
 
-    fn of_trial(
-        &self,
-        rule_index: Option<usize>,
-        reason: String,
-        trial: &Trial,
-    ) -> Option<Finding> {
-        let (passing, failing): (Vec<usize>, Vec<usize>) =
-            trial.streaks.keys().partition(|row| trial.streaks[row] > 0);
-        let least_streak = passing.iter().map(|row| trial.streaks[row]).min()?;
-        let others = self.rows.iter().copied().filter(|row| !trial.streaks.contains_key(row));
-        let latest = |row| {
-            trial.tests.iter().filter_map(move |&test| {
-                self.evidence.samples(test, row).find_map(|sample| Some(sample.result?.verdict()))
-            })
-        };
-        let untried: Vec<_> = others
-            .clone()
-            .filter(|&row| latest(row).any(|verdict| verdict == Verdict::Skipped))
+    fn of_trial(&self, skip: Skip, trial: &Trial) -> Option<Finding> {
+        let tried: Vec<_> = trial
+            .iter()
+            .filter(|&&(.., outcome)| outcome != Challenged::Untried)
+            .map(|&(test, row, _)| (test, row))
             .collect();
-        let working: Vec<_> = others
-            .filter(|&row| !untried.contains(&row) && latest(row).any(Verdict::is_pass))
-            .chain(passing.iter().copied())
-            .collect();
-        let conditions = self.separating(&working, &[&failing[..], &untried].concat());
-
-        let mut evidence = format!("passes when challenged on {}", counted(passing.len(), "row"));
-        for (rows, what) in [(&failing, "fails on"), (&untried, "was not challenged on")] {
-            if !rows.is_empty() {
-                evidence = format!(
-                    "{evidence}, and {what} {}",
-                    some_of(&self.row_ids(rows.iter().copied()), 5)
-                );
+        let tests: BTreeSet<_> = tried.iter().map(|&(test, _)| test).collect();
+        let rows = self.sort_rows(trial, &tests);
+        let least_streak = rows.least_streak?;
+        let gaps = match skip {
+            Skip::Rule(index) => self.gaps_of_skip(&self.rules[index.0], &tried),
+            Skip::InCode { .. } => {
+                self.row_gaps(&tests.iter().map(|&test| &*self.evidence.test(test).suite).collect())
             }
-        }
+        };
+        let untried_tests = trial.iter().map(|&(test, ..)| test).filter(|own| !tests.contains(own));
+        let untried_tests = self.test_ids(untried_tests).into_iter().map(Gap::Test);
+        let gaps: Vec<_> = untried_tests.chain(gaps).collect();
+
+        let still_skipping = [&rows.failing[..], &rows.untried].concat();
+        let conditions =
+            self.separating(&[&rows.running[..], &rows.passing].concat(), &still_skipping);
         let next_step = match conditions.first() {
-            Some(best) => format!("replace the skip with `requires: {best}`"),
-            None if failing.is_empty() && untried.is_empty() => {
+            None if !still_skipping.is_empty() => "no fact separates them".into(),
+            None if gaps.is_empty() => {
                 "remove the skip, unless it guards hardware that the fleet lacks".into()
             }
-            None => "no fact separates them".into(),
+            None => format!("keep the skip only for {}", listed(&gaps)),
+            Some(best) if gaps.is_empty() => format!("replace the skip with `requires: {best}`"),
+            Some(best) => {
+                format!(
+                    "replace the skip with `requires: {best}`, but keep it for {}",
+                    listed(&gaps)
+                )
+            }
         };
-        let rule = rule_index.map(|index| &self.rules.rules()[index]);
-        let is_certain = |rule: &&Rule| {
-            let has_all_tests = rule_index.is_some_and(|index| {
-                self.selected[index].iter().all(|test| trial.tests.contains(test))
-            });
-            has_all_tests
-                && untried.is_empty()
-                && least_streak >= self.options.min_runs
-                && self.unheard_rows(&rule.when).is_empty()
-        };
-        let narrowed = |(rule, best): (&Rule, &Condition)| Edit {
-            rule: rule.clone(),
-            narrowed: Some(rule.when.clone().and(best.clone().negated())),
-        };
-        let finding = Finding {
-            location: trial.location.map(str::to_owned),
-            reason,
-            tests: self.test_ids(trial.tests.iter().copied()),
-            rows: self.row_ids(passing),
-            edit: rule.filter(is_certain).zip(conditions.first()).map(narrowed),
+        let evidence = self.describe_challenges(&rows) + &caveat(&gaps);
+        let is_certain =
+            gaps.is_empty() && rows.untried.is_empty() && least_streak >= self.options.min_runs;
+        let mut finding = Finding {
+            tests: self.test_ids(tests),
+            rows: self.row_ids(rows.passing),
             conditions,
             ..Finding::new(Kind::BroadSkip, evidence, next_step)
         };
-        Some(match rule {
-            Some(rule) => finding.about(rule),
-            None => finding,
-        })
+        match skip {
+            Skip::Rule(index) => {
+                let audited = &self.rules[index.0];
+                if is_certain && let Some(best) = finding.conditions.first() {
+                    let narrowed = audited.rule.when.clone().and(best.clone().negated());
+                    finding.edit = Some(audited.edit(Some(narrowed)));
+                }
+                Some(finding.about(audited.rule))
+            }
+            Skip::InCode { reason, location } => {
+                Some(Finding { reason, location: location.map(str::to_owned), ..finding })
+            }
+        }
     }
+
+    /// Sorts the rows by what they show of `tests`, which are those that were challenged somewhere.
+    fn sort_rows(&self, trial: &Trial, tests: &BTreeSet<TestIndex>) -> SortedRows {
+        let mut outcomes = BTreeMap::new();
+        for &(_, row, outcome) in trial.iter().filter(|(test, ..)| tests.contains(test)) {
+            let least = outcomes.entry(row).or_insert(outcome);
+            *least = outcome.min(*least);
+        }
+        let mut rows = SortedRows::default();
+        for &row in &self.rows {
+            match outcomes.get(&row) {
+                Some(&Challenged::Passed(streak)) => {
+                    rows.passing.push(row);
+                    rows.least_streak = Some(streak.min(rows.least_streak.unwrap_or(streak)));
+                }
+                Some(Challenged::Failed) => rows.failing.push(row),
+                Some(Challenged::Untried) => rows.untried.push(row),
+                None => {
+                    let latest = tests.iter().filter_map(|&test| self.evidence.latest(test, row));
+                    let verdicts: BTreeSet<_> = latest.filter_map(Sample::verdict).collect();
+                    if verdicts.contains(&Verdict::Skipped) {
+                        rows.untried.push(row);
+                    } else if verdicts.into_iter().any(Verdict::is_pass) {
+                        rows.running.push(row);
+                    }
+                }
+            }
+        }
+        rows
+    }
+
+    /// What a skip rule covers beyond the tests that were `tried`, each with its row.
+    fn gaps_of_skip(&self, audited: &AuditedRule, tried: &[(TestIndex, RowIndex)]) -> Vec<Gap> {
+        let mut gaps = self.gaps(audited, tried);
+        let tried: BTreeSet<_> = tried.iter().copied().collect();
+        for &row in &self.rows {
+            if !audited.rule.when.holds(&self.evidence.row(row).facts) {
+                continue;
+            }
+            // Another skip, or the module's, may have kept a test of the rule from its challenge.
+            let untried = audited.tests.iter().find(|&&test| {
+                !tried.contains(&(test, row))
+                    && !matches!(self.evidence.presence(test, row), Presence::Absent)
+            });
+            gaps.extend(untried.map(|&test| self.gap_at(test, row)));
+        }
+        gaps
+    }
+
+    fn describe_challenges(&self, rows: &SortedRows) -> String {
+        let mut parts =
+            vec![format!("passes when challenged on {}", counted(rows.passing.len(), "row"))];
+        for (rows, what) in [(&rows.failing, "fails on"), (&rows.untried, "was not challenged on")]
+        {
+            if !rows.is_empty() {
+                parts.push(format!("{what} {}", some_of(&self.row_ids(rows.iter().copied()), 5)));
+            }
+        }
+        parts.join(", and ")
+    }
+}
+
+#[derive(Default)]
+struct SortedRows {
+    /// The skip is not in force there, and the tests pass.
+    running: Vec<RowIndex>,
+    passing: Vec<RowIndex>,
+    failing: Vec<RowIndex>,
+    untried: Vec<RowIndex>,
+    /// The fewest passes in a row on any of the `passing` rows.
+    least_streak: Option<usize>,
+}
+
+impl Challenged {
+    /// `verdicts` are newest first. One that did not run was cut short, or met another skip.
+    fn of(verdicts: &[Verdict]) -> Self {
+        let streak = verdicts.iter().take_while(|verdict| verdict.is_pass()).count();
+        match verdicts.iter().find(|verdict| verdict.ran()) {
+            _ if streak > 0 => Self::Passed(streak),
+            Some(verdict) if !verdict.is_pass() => Self::Failed,
+            _ => Self::Untried,
+        }
+    }
+}
+
+/// The skip that decided `sample`, unless it was a rule that is no longer among `rules`.
+fn skip_behind<'a>(sample: Sample<'a>, rules: &[&AuditedRule]) -> Option<Skip<'a>> {
+    if sample.verdict() != Some(Verdict::Skipped) {
+        return None;
+    }
+    if sample.rule().is_none() {
+        return Some(Skip::InCode { reason: sample.reason(), location: sample.location() });
+    }
+    let audited = rules.iter().find(|audited| sample.was_decided_by(audited.rule))?;
+    Some(Skip::Rule(audited.index))
 }

@@ -1,5 +1,6 @@
 //! The condition language: `os == "windows" and driver.cuda >= 13.0`, over three-valued logic.
 
+mod branches;
 mod eval;
 mod expression;
 mod infer;

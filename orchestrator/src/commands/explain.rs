@@ -1,3 +1,5 @@
+//! `gpumatrix explain`: what one test did on each row, why, and since when.
+
 use gpumatrix_host::console::{print, print_text};
 use gpumatrix_host::files::write_json;
 use gpumatrix_host::{block_on, environment};
@@ -42,6 +44,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         )),
         Format::Json => print(|out| write_json(out, &explanations)),
     }?;
+    // Freeing millions of results one by one would only delay the exit.
     std::mem::forget(evidence);
     Ok(Status::Passed)
 }

@@ -1,13 +1,17 @@
+//! `gpumatrix audit`: gathers the runs, the sources and the state of issues, and prints the findings.
+
+mod fix;
+mod places;
+mod sources;
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use gpumatrix_host::block_on;
 use gpumatrix_host::console::{print, print_text, say};
 use gpumatrix_host::environment::now;
-use gpumatrix_host::files::{read_text, real, write_json, write_whole};
-use gpumatrix_host::origin::repository_root;
-use gpumatrix_matrix::audit::sites::Sources;
-use gpumatrix_matrix::audit::{self, AuditOptions, Evidence, Finding};
+use gpumatrix_host::files::write_json;
+use gpumatrix_matrix::audit::{self, AuditOptions, Evidence};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::text::counted;
@@ -16,6 +20,7 @@ use gpumatrix_templates::findings::Audit;
 use gpumatrix_templates::json::AuditSummary;
 use miette::bail;
 
+pub(crate) use self::places::Places;
 use crate::github::GitHub;
 use crate::history;
 
@@ -39,24 +44,14 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Places {
-    /// Matrices, reports, or histories: a folder, s3://BUCKET/PREFIX or artifacts:[NAME] [default: the config's history]
-    #[arg(value_name = "MATRIX_OR_HISTORY")]
-    places: Vec<String>,
-    /// How many of each history's latest matrices to read
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_LAST)]
-    last: usize,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Scope {
+struct Scope {
     /// Look only at the rows that meet this
     #[arg(long = "where", value_name = "CONDITION")]
     filter: Option<String>,
     /// How many passes in a row make an xfail stale
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MIN_RUNS)]
     min_runs: NonZeroUsize,
-    /// Where to look for `pytest.xfail()` calls [default: the repository]
+    /// Where to look for tests and `pytest.xfail()` calls [default: the repository]
     #[arg(long, value_name = "DIR")]
     sources: Vec<PathBuf>,
 }
@@ -75,32 +70,8 @@ enum Format {
     Markdown,
 }
 
-impl Places {
-    /// The `wanted` matrices, and how many others there were.
-    pub(crate) async fn evidence(
-        &self,
-        config: &Config,
-        unmerged: bool,
-        wanted: impl Fn(&Matrix) -> bool,
-    ) -> miette::Result<(Evidence, usize)> {
-        let usual = history::usual(config);
-        let places = if self.places.is_empty() { usual.as_slice() } else { &self.places };
-        if places.is_empty() {
-            bail!("name a matrix or a history, here or as `history` in the config");
-        }
-        let (mut evidence, mut others) = (Evidence::default(), 0);
-        for place in places {
-            history::read(place, self.last, unmerged, |matrix| {
-                if wanted(&matrix) { evidence.add(matrix) } else { others += 1 }
-            })
-            .await?;
-        }
-        Ok((evidence.sorted(), others))
-    }
-}
-
 impl Scope {
-    pub(crate) async fn audit(
+    async fn audit(
         &self,
         evidence: Evidence,
         config: &Config,
@@ -108,18 +79,7 @@ impl Scope {
     ) -> miette::Result<Audit> {
         let slice =
             self.filter.as_deref().map(|text| super::plan::condition(text, config)).transpose()?;
-        let (mut sources, root) = (Sources::default(), repository_root(config.folder(), config));
-        // With neither a config nor a checkout, the current folder may be anything, such as a home.
-        let is_project =
-            config.path.is_some() || root.join(".git").exists() || evidence.names_a_file_in(&root);
-        for folder in
-            self.sources.iter().chain((self.sources.is_empty() && is_project).then_some(&root))
-        {
-            if !folder.is_dir() {
-                bail!("--sources {}: no such folder", folder.display());
-            }
-            sources.scan(&real(folder), &root);
-        }
+        let sources = sources::read(&self.sources, &evidence, config)?;
         let issues = audit::rules(&evidence, config).iter().filter_map(|rule| rule.issue.as_ref());
         let closed_issues = match github {
             Some(github) => github.closed_among(issues).await,
@@ -157,14 +117,17 @@ pub(crate) async fn of_matrix(
             }
         })
         .await;
-        read.unwrap_or_else(|error| {
+        if let Err(error) = read {
             say(format_args!("the audit goes without the history: {error}"));
-        });
+        }
     }
     Scope::default().audit(evidence.sorted(), config, github).await
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    if arguments.fix && config.path.is_none() {
+        bail!("--fix edits gpumatrix.yml, and there is none here or above");
+    }
     let audit = block_on(async {
         let counts = |matrix: &Matrix| match &arguments.branch {
             Some(branch) => matrix.origin.branch.as_ref() == Some(branch),
@@ -189,38 +152,13 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         Format::Json => print(|out| write_json(out, &AuditSummary::of(&audit))),
         Format::Markdown => print_text(&super::templates(config)?.audit(&audit)?),
     }?;
-    if arguments.fix {
-        fix(&audit.findings, config)?;
+    if arguments.fix
+        && let Some(path) = &config.path
+    {
+        fix::fix(&audit.findings, path)?;
     }
     let status = if audit.evidence.runs.is_empty() { Status::Incomplete } else { Status::Passed };
+    // Freeing millions of results one by one would only delay the exit.
     std::mem::forget(audit);
     Ok(status)
-}
-
-fn fix(findings: &[Finding], config: &Config) -> miette::Result<()> {
-    let Some(path) = &config.path else {
-        bail!("--fix edits gpumatrix.yml, and there is none here or above")
-    };
-    let original = read_text(path)?;
-    let mut text = original.clone();
-    for edit in findings.iter().filter_map(|finding| finding.edit.as_ref()) {
-        let what = edit
-            .narrowed
-            .as_ref()
-            .map_or("removed".to_owned(), |narrowed| format!("narrowed to `{narrowed}`"));
-        match audit::apply(&text, path, edit, read_text) {
-            Some(edited) => {
-                text = edited;
-                say(format_args!("{}: {what}", edit.rule.source));
-            }
-            None => say(format_args!(
-                "{}: should be {what}, but is laid out so that it must be edited by hand",
-                edit.rule.source
-            )),
-        }
-    }
-    if text != original {
-        write_whole(path, |out| out.write_all(text.as_bytes()))?;
-    }
-    Ok(())
 }

@@ -1,3 +1,9 @@
+//! The audit, of histories that are made up of synthetic reports.
+
+mod fix;
+mod gaps;
+mod places;
+
 use serde_json::{Value, json};
 
 use crate::fixtures::assert_has;
@@ -205,4 +211,71 @@ fn a_rule_dies_with_its_date_or_its_issue() {
         findings(&project.gpumatrix("audit matrix.gmx --format json").json()),
         ["dead_rule test_a", "dead_rule test_b"]
     );
+}
+
+#[test]
+fn a_rule_of_thousands_of_passing_tests_is_one_finding() {
+    let names: Vec<_> = (0..5000).map(|number| format!("test_p[{number}]")).collect();
+    let project = Project::ruled(&fleet(2), "{tests: tests, xfail: true}");
+    project.nights(1..4, &fleet(2), |_| names.iter().map(|name| (&**name, passed())).collect());
+    let finding = project.only_finding("stale_xfail");
+    assert_eq!(finding["tests"].as_array().unwrap().len(), 5000);
+    assert_eq!(finding["evidence"], "passed in each of the last 3 runs on 2 rows");
+}
+
+impl Project {
+    /// A project with `fleet` as its rows, a history, and `rules` as the items of a flow list.
+    fn ruled(fleet: &[Machine], rules: &str) -> Self {
+        let project = Self::new();
+        project.configure(fleet, &format!("history: history\nrules: [{rules}]\n"));
+        project
+    }
+
+    /// Adds a run of `fleet` to the history for each of `nights`.
+    fn nights<'t>(
+        &self,
+        nights: std::ops::Range<u64>,
+        fleet: &[Machine],
+        results: impl Fn(&Machine) -> Vec<(&'t str, Value)>,
+    ) {
+        for night in nights {
+            self.report_all(fleet, &json!({"time": night}), &results);
+            self.gpumatrix("merge reports");
+        }
+    }
+
+    fn findings_of(&self, kind: &str) -> Vec<Value> {
+        let audit = self.gpumatrix("audit --format json").exits(0).json();
+        let all = audit["findings"].as_array().unwrap().iter();
+        all.filter(|finding| finding["kind"] == kind).cloned().collect()
+    }
+
+    #[track_caller]
+    fn only_finding(&self, kind: &str) -> Value {
+        let mut found = self.findings_of(kind);
+        assert_eq!(found.len(), 1, "{kind} in {}", self.gpumatrix("audit").stdout);
+        found.remove(0)
+    }
+
+    /// Checks that there is one finding of `kind`, and what it says.
+    #[track_caller]
+    fn finds(&self, kind: &str, words: &str) -> &Self {
+        let finding = self.only_finding(kind);
+        let [evidence, next] = ["evidence", "next_step"].map(|key| finding[key].as_str().unwrap());
+        assert_has(&format!("{evidence}. {next}"), &[words]);
+        self
+    }
+
+    #[track_caller]
+    fn finds_no(&self, kind: &str) -> &Self {
+        assert_eq!(self.findings_of(kind), [Value::Null; 0]);
+        self
+    }
+
+    /// Whether `--fix` changes the config.
+    fn is_fixed(&self) -> bool {
+        let before = self.read("gpumatrix.yml");
+        self.gpumatrix("audit --fix").exits(0);
+        self.read("gpumatrix.yml") != before
+    }
 }
