@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 TYPES = ["float16", "bfloat16", "float32", "float64", "int8"]
 
@@ -55,6 +57,58 @@ def write_junit(folder: Path, shape: Shape) -> None:
             chance.shuffle(cases)
         document = f'<testsuites><testsuite name="pytest">{"".join(cases)}</testsuite></testsuites>'
         (folder / f"row-{row:04}.xml").write_text(document)
+
+
+def machine(row: int) -> dict[str, str | bool]:
+    """The facts of a row in a mixed fleet, where hardly two rows have the same driver."""
+    chance = random.Random(row)
+    flags = ["wsl", "container", "gpu.tma", "gpu.mig", "gpu.vmm", "gpu.rdma", "gpu.p2p", "gpu.mempool"]
+    return {
+        "os": chance.choice(["linux", "windows"]),
+        "gpu.name": f"GPU {chance.randrange(12)}",
+        "gpu.cc": chance.choice(["7.5", "8.9", "9.0", "10.0"]),
+        "driver.version": f"{chance.randrange(525, 600)}.{chance.randrange(200)}.{chance.randrange(10):02}",
+        **{flag: chance.choice([True, False]) for flag in flags},
+        **{f'package("library-{number}")': f"2.{chance.randrange(4)}" for number in range(10)},
+    }
+
+
+def write_reports(folder: Path, shape: Shape, night: int = 1) -> None:
+    """A report for each row, with its facts. Tests fail at random, in 26 ways."""
+    folder.mkdir(parents=True)
+    chance = random.Random(night)
+    ids = [f"tests/test_group_{test // 500}.py::{name(test)}" for test in range(shape.tests)]
+    for row in range(shape.rows):
+        header = {
+            "version": 1,
+            "row": f"row-{row:04}",
+            "suite": "default",
+            "attempt": 1,
+            "source": "probed",
+            "origin": {"branch": "main", "time": night},
+            "command": ["pytest"],
+            "machine": {"facts": machine(row)},
+            "devices": [],
+            "expect": [],
+            "rules": [],
+        }
+        records: list[dict[str, Any]] = [
+            {"report": header},
+            {"session": {"harness": "pytest", "folder": ".", "arguments": [], "python": {}}},
+            {"tests": {"session": 0, "ids": ids}},
+        ]
+        for test in range(shape.tests):
+            seen: dict[str, Any] = {"outcome": "passed"}
+            if chance.random() < shape.failing:
+                failure = {
+                    "kind": "failure",
+                    "phase": "call",
+                    "message": f"kernel {chr(ord('a') + test % 26)} is wrong",
+                }
+                seen = {"outcome": "failed", "failures": [failure]}
+            records.append({"result": {"session": 0, "test": test, "ms": 1, "seen": seen}})
+        records += [{"session_end": {"session": 0}}, {"end": {}}]
+        (folder / f"row-{row:04}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
 def exact_rules(count: int, tests: int) -> str:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from inputs import Shape, exact_rules, loose_rules, write_junit
+from inputs import Shape, exact_rules, loose_rules, write_junit, write_reports
 from timing import compare, each, once
 
 PEER = Path(__file__).resolve().with_name("peer.py")
@@ -75,6 +75,24 @@ def shapes() -> None:
         shutil.rmtree("junit")
 
 
+def growth() -> None:
+    """Each pair differs tenfold in size, and should differ no more than that in time."""
+    Path("wide.yml").write_text("rules: [{tests: tests, xfail: true, strict: false}]")
+    audits = {}
+    for tests in 10_000, 100_000:
+        for night in 1, 2, 3:
+            write_reports(Path("night"), Shape(10, tests, failing=0), night)
+            once(f"gpumatrix merge night --config wide.yml --history history-{tests}")
+            shutil.rmtree("night")
+        audits[f"audit: {tests:,} tests pass under one xfail"] = f"gpumatrix audit history-{tests} --config wide.yml"
+    compare(audits, ratios=True)
+    merges = {}
+    for rows in 200, 2000:
+        write_reports(Path(f"fleet-{rows}"), Shape(rows, 20, failing=0.3))
+        merges[f"merge: {rows:,} unlike rows that fail at random"] = MERGE.format(f"fleet-{rows}")
+    compare(merges, ratios=True)
+
+
 def run() -> None:
     Path("test_empty.py").write_text("".join(f"def test_{number}(): pass\n" for number in range(5000)))
     pytest = "python -m pytest -q -p no:randomly"
@@ -98,7 +116,7 @@ def sweep() -> None:
     compare({"100 rows: the work alone": alone, **ours}, 3)
 
 
-GROUPS = {group.__name__: group for group in (small, merge, rules, shapes, run, sweep)}
+GROUPS = {group.__name__: group for group in (small, merge, rules, shapes, growth, run, sweep)}
 for name in sys.argv[1:] or GROUPS:
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
