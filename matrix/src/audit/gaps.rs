@@ -90,7 +90,13 @@ pub(super) struct UnheardRow<'a> {
 }
 
 impl UnheardRow<'_> {
-    fn gap(&self) -> Gap {
+    /// Whether `rule` may apply to the tests that it never listed.
+    pub(super) fn may_need(&self, rule: &Rule) -> bool {
+        self.suite.is_none_or(|suite| rule.covers_suite(suite))
+            && rule.when.evaluate(&self.facts) != Some(false)
+    }
+
+    pub(super) fn gap(&self) -> Gap {
         let row = self.id.to_owned();
         match self.suite {
             Some(suite) => Gap::SuiteOnRow { suite: suite.to_owned(), row },
@@ -160,11 +166,7 @@ impl Auditor<'_> {
 
     /// The rows on which `rule` may apply to tests that they never listed.
     pub(super) fn row_gaps_of(&self, rule: &Rule) -> Vec<Gap> {
-        let rows = self.unheard_in_slice().filter(|row| {
-            row.suite.is_none_or(|suite| rule.covers_suite(suite))
-                && rule.when.evaluate(&row.facts) != Some(false)
-        });
-        rows.map(UnheardRow::gap).collect()
+        self.unheard_in_slice().filter(|row| row.may_need(rule)).map(UnheardRow::gap).collect()
     }
 
     /// The rows, suites and files that may hold tests of the rule which no run has listed.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::auditor::{AuditedRule, Auditor};
 use super::evidence::RowIndex;
 use super::finding::{Finding, Kind};
-use super::gaps::{Gap, caveat, listed};
+use super::gaps::{Gap, UnheardRow, caveat, listed};
 use crate::condition::Condition;
 use crate::rule::{Effect, Rule};
 use crate::text::{counted, some_of};
@@ -52,6 +52,9 @@ impl Auditor<'_> {
         let mut gaps = Vec::new();
         for audited in entry {
             gaps.extend(self.blind_spots(audited));
+            // A rule is dead for the whole fleet or not at all, so the rows outside the slice count too.
+            let unheard = self.unheard_rows.iter().filter(|row| row.may_need(audited.rule));
+            gaps.extend(unheard.map(UnheardRow::gap));
             // Some tests are collected only on the hardware that they are for.
             let when = &audited.rule.when;
             let mut rows = self.evidence.rows();

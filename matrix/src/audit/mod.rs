@@ -52,6 +52,9 @@ pub fn audit(evidence: &Evidence, options: &AuditOptions) -> Vec<Finding> {
         // The rows outside the slice may still need the rule.
         for finding in &mut findings {
             finding.edit = None;
+            if matches!(finding.kind, Kind::StaleXfail | Kind::BroadXfail | Kind::BroadSkip) {
+                finding.next_step += "; check the rows outside --where first";
+            }
         }
     }
     findings.sort_by_key(|finding| finding.kind);

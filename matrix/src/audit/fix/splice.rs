@@ -135,6 +135,8 @@ impl<'a> Splicer<'a> {
         let comments: String = lines.filter(|line| line.trim_start().starts_with('#')).collect();
         let (start, end) = if starts_line && ends_line {
             (before.len(), self.start_of(next_line(after)))
+        } else if !comments.is_empty() {
+            return None;
         } else if ends_line && !is_flow {
             // The first key of an entry shares its line with the dash. The others can stay where they are.
             (before.len(), span.end)
@@ -145,9 +147,6 @@ impl<'a> Splicer<'a> {
         } else {
             (span.start, self.start_of(after))
         };
-        if !comments.is_empty() && !(starts_line && ends_line) {
-            return None;
-        }
         self.splices.push((start..end, comments));
         Some(())
     }

@@ -187,6 +187,16 @@ fn a_rule_is_dead_only_if_every_test_that_it_could_match_was_listed() {
 }
 
 #[test]
+fn a_slice_does_not_speak_for_the_other_rows() {
+    let project =
+        Project::ruled(&fleet(2), &format!("{STALE}, {{tests: '*::test_b', xfail: true}}"));
+    project.nights(1..4, &fleet(1), a_passes);
+    let audit = project.gpumatrix(r#"audit --where 'row.id == "t4-x86_64-12.9"'"#).exits(0);
+    assert!(!audit.stdout.contains("dead_rule"), "{}", audit.stdout);
+    audit.prints("remove it; check the rows outside --where first");
+}
+
+#[test]
 fn the_fleet_is_not_said_to_lack_a_machine_that_it_may_have() {
     let rule = "{tests: '*::test_a', xfail: arch == 'aarch64'}";
     let project = Project::ruled(&fleet(1), rule);
