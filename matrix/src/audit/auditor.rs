@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::evidence::{Evidence, RowIndex, RuleIndex, TestIndex};
+use super::evidence::{Evidence, KnownRow, KnownTest, RuleIndex};
 use super::finding::Edit;
 use super::gaps::{UnheardRow, unheard_rows};
 use super::sources::Sources;
@@ -11,6 +11,7 @@ use super::unopened::UnopenedFiles;
 use crate::condition::{Condition, separating};
 use crate::config::Config;
 use crate::facts::Facts;
+use crate::redact::MASK;
 use crate::rule::{Rule, RuleSet};
 
 pub struct AuditOptions<'a> {
@@ -36,10 +37,12 @@ pub(super) struct Auditor<'a> {
     pub(super) options: &'a AuditOptions<'a>,
     pub(super) rules: Vec<AuditedRule<'a>>,
     /// The tests that are not known to be gone.
-    pub(super) tests: Vec<TestIndex>,
+    pub(super) tests: Vec<KnownTest>,
     /// The rows of the slice.
-    pub(super) rows: Vec<RowIndex>,
+    pub(super) rows: Vec<KnownRow>,
     pub(super) unheard_rows: Vec<UnheardRow<'a>>,
+    /// Those of `tests` in whose ids a secret is masked.
+    pub(super) masked: Vec<KnownTest>,
     unopened: OnceCell<UnopenedFiles>,
 }
 
@@ -47,7 +50,7 @@ pub(super) struct AuditedRule<'a> {
     pub(super) index: RuleIndex,
     pub(super) rule: &'a Rule,
     /// The tests that it selects.
-    pub(super) tests: Vec<TestIndex>,
+    pub(super) tests: Vec<KnownTest>,
 }
 
 impl AuditedRule<'_> {
@@ -75,8 +78,19 @@ impl<'a> Auditor<'a> {
             .rows()
             .filter(|&row| options.slice.is_none_or(|slice| slice.holds(&evidence.row(row).facts)))
             .collect();
+        let mut masked = tests.clone();
+        masked.retain(|&test| evidence.test(test).id.contains(MASK));
         let unheard_rows = unheard_rows(evidence, options.config);
-        Self { evidence, options, rules, tests, rows, unheard_rows, unopened: OnceCell::new() }
+        Self {
+            evidence,
+            options,
+            rules,
+            tests,
+            rows,
+            unheard_rows,
+            masked,
+            unopened: OnceCell::new(),
+        }
     }
 
     pub(super) fn unopened(&self) -> &UnopenedFiles {
@@ -87,29 +101,29 @@ impl<'a> Auditor<'a> {
     }
 
     /// The rows of the slice that have `test`.
-    pub(super) fn rows_with(&self, test: TestIndex) -> impl Iterator<Item = RowIndex> {
+    pub(super) fn rows_with(&self, test: KnownTest) -> impl Iterator<Item = KnownRow> {
         self.rows.iter().copied().filter(move |&row| self.evidence.is_on(test, row))
     }
 
     /// Sorted, and each once.
-    pub(super) fn test_ids(&self, tests: impl IntoIterator<Item = TestIndex>) -> Vec<String> {
+    pub(super) fn test_ids(&self, tests: impl IntoIterator<Item = KnownTest>) -> Vec<String> {
         let tests: BTreeSet<_> = tests.into_iter().collect();
         let ids: BTreeSet<_> = tests.into_iter().map(|test| &self.evidence.test(test).id).collect();
         ids.into_iter().cloned().collect()
     }
 
     /// In the order in which the runs have them, and each once.
-    pub(super) fn row_ids(&self, rows: impl IntoIterator<Item = RowIndex>) -> Vec<String> {
+    pub(super) fn row_ids(&self, rows: impl IntoIterator<Item = KnownRow>) -> Vec<String> {
         let rows: BTreeSet<_> = rows.into_iter().collect();
         rows.into_iter().map(|row| self.evidence.row(row).id.clone()).collect()
     }
 
     /// The shortest conditions that are true on `inside` and false on `outside`, by each row's latest facts.
-    pub(super) fn separating(&self, inside: &[RowIndex], outside: &[RowIndex]) -> Vec<Condition> {
+    pub(super) fn separating(&self, inside: &[KnownRow], outside: &[KnownRow]) -> Vec<Condition> {
         separating(&self.facts_of(inside), &self.facts_of(outside))
     }
 
-    fn facts_of(&self, rows: &[RowIndex]) -> Vec<&Facts> {
+    fn facts_of(&self, rows: &[KnownRow]) -> Vec<&Facts> {
         rows.iter().map(|&row| &*self.evidence.row(row).facts).collect()
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::auditor::Auditor;
-use super::evidence::{RowIndex, Sample, TestIndex};
+use super::evidence::{KnownRow, KnownTest, Sample};
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, caveat};
 use super::presence::Presence;
@@ -19,24 +19,24 @@ use crate::verdict::Verdict;
 /// Where one test runs, if that is on fewer than two rows.
 #[derive(Default)]
 struct Reach<'a> {
-    running: Option<RowIndex>,
-    skipping: Vec<(RowIndex, Sample<'a>)>,
+    running: Option<KnownRow>,
+    skipping: Vec<(KnownRow, Sample<'a>)>,
     /// The rows that may run it, though it never finished there or its module broke.
-    unknown: Vec<RowIndex>,
+    unknown: Vec<KnownRow>,
 }
 
 /// Tests that run on the same row, or on none, and are skipped on the others for the same reason.
 #[derive(Default)]
-struct Group<'a> {
+struct SkipGroup<'a> {
     location: Option<&'a str>,
-    tests: Vec<TestIndex>,
-    skipping: BTreeSet<RowIndex>,
-    unknown: BTreeSet<RowIndex>,
+    tests: Vec<KnownTest>,
+    skipping: BTreeSet<KnownRow>,
+    unknown: BTreeSet<KnownRow>,
 }
 
 impl Auditor<'_> {
     pub(super) fn coverage(&self) -> Vec<Finding> {
-        let mut groups = IndexMap::<(Option<RowIndex>, String), Group>::new();
+        let mut groups = IndexMap::<(Option<KnownRow>, String), SkipGroup>::new();
         let mut opened_modules = None;
         for test in self.evidence.tests_that_had(|result| is_left_out(result.verdict())) {
             let Some(reach) = self.reach(test) else { continue };
@@ -66,7 +66,7 @@ impl Auditor<'_> {
     }
 
     /// `None` for a test that runs on two rows or more.
-    fn reach(&self, test: TestIndex) -> Option<Reach<'_>> {
+    fn reach(&self, test: KnownTest) -> Option<Reach<'_>> {
         let namesakes = self.in_every_suite(test);
         let mut reach = Reach::default();
         for &row in &self.rows {
@@ -89,13 +89,13 @@ impl Auditor<'_> {
     }
 
     /// The test, and those of the same id in other suites. One suite may deselect what another runs.
-    fn in_every_suite(&self, test: TestIndex) -> Vec<TestIndex> {
+    fn in_every_suite(&self, test: KnownTest) -> Vec<KnownTest> {
         let id = test_id::dotted(&self.evidence.test(test).id);
         self.evidence.suites().filter_map(|suite| self.evidence.find_test(suite, &id)).collect()
     }
 
     /// Whether it ran in one of the last `min_runs` runs of some tier, and is still there.
-    fn has_run_of_late(&self, test: TestIndex, row: RowIndex) -> bool {
+    fn has_run_of_late(&self, test: KnownTest, row: KnownRow) -> bool {
         let mut ages = BTreeMap::<_, usize>::new();
         for sample in self.evidence.results(test, row) {
             let age = ages.entry(&sample.run.tier).or_default();
@@ -108,12 +108,12 @@ impl Auditor<'_> {
     }
 
     /// The modules that have a result of their own, and tests on some row of the slice.
-    fn opened_modules(&self) -> HashSet<TestIndex> {
+    fn opened_modules(&self) -> HashSet<KnownTest> {
         let tests = self.tests.iter().filter(|&&test| self.rows_with(test).next().is_some());
         tests.flat_map(|&test| self.evidence.modules_around(test)).collect()
     }
 
-    fn of_group(&self, only_row: Option<RowIndex>, reason: String, group: Group) -> Finding {
+    fn of_group(&self, only_row: Option<KnownRow>, reason: String, group: SkipGroup) -> Finding {
         let suites = group.tests.iter().map(|&test| &*self.evidence.test(test).suite).collect();
         let mut gaps: Vec<_> = self.row_ids(group.unknown).into_iter().map(Gap::Row).collect();
         gaps.extend(self.row_gaps(&suites));

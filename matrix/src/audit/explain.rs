@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::evidence::{Evidence, RowIndex, Sample, TestIndex};
+use super::evidence::{Evidence, KnownRow, KnownTest, Sample};
 use crate::compare::drift;
 use crate::matrix::Drift;
 use crate::pattern::PatternSet;
@@ -55,10 +55,10 @@ pub fn explain(evidence: &Evidence, pattern: &str, limit: usize) -> (Vec<Explana
     (explanations.collect(), tests.len())
 }
 
-fn closest_matches(evidence: &Evidence, pattern: &str) -> Vec<TestIndex> {
+fn closest_matches(evidence: &Evidence, pattern: &str) -> Vec<KnownTest> {
     // From the closest reading to the loosest.
     let readings = PatternSet::new(&[pattern, &format!("*::{pattern}"), &format!("*{pattern}*")]);
-    let mut matches: [Vec<TestIndex>; 3] = Default::default();
+    let mut matches: [Vec<KnownTest>; 3] = Default::default();
     for test in evidence.tests() {
         if let Some(&reading) = readings.matching(&evidence.test(test).id).first() {
             matches[reading].push(test);
@@ -67,7 +67,7 @@ fn closest_matches(evidence: &Evidence, pattern: &str) -> Vec<TestIndex> {
     matches.into_iter().find(|tests| !tests.is_empty()).unwrap_or_default()
 }
 
-fn story(evidence: &Evidence, rules: &RuleSet, test: TestIndex, row: RowIndex) -> Option<RowStory> {
+fn story(evidence: &Evidence, rules: &RuleSet, test: KnownTest, row: KnownRow) -> Option<RowStory> {
     let latest = evidence.latest(test, row)?;
     let earlier = evidence.results(test, row).skip(1);
     let merged = earlier.filter(|sample| sample.run.origin.is_of_default_branch());

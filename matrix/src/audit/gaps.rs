@@ -9,7 +9,8 @@ use std::fmt;
 use indexmap::IndexSet;
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::{Evidence, RowIndex, TestIndex};
+use super::evidence::{Evidence, KnownRow, KnownTest};
+use super::unopened::may_name_masked;
 use crate::condition::Condition;
 use crate::config::Config;
 use crate::facts::Facts;
@@ -93,7 +94,7 @@ impl UnheardRow<'_> {
     /// Whether `rule` may apply to the tests that it never listed.
     pub(super) fn may_need(&self, rule: &Rule) -> bool {
         self.suite.is_none_or(|suite| rule.covers_suite(suite))
-            && rule.when.evaluate(&self.facts) != Some(false)
+            && rule.when.answer(&self.facts) != Some(false)
     }
 
     pub(super) fn gap(&self) -> Gap {
@@ -135,7 +136,7 @@ pub(super) fn unheard_rows<'a>(evidence: &'a Evidence, config: &'a Config) -> Ve
 }
 
 /// Whether `row` has shown all that it has of `suite`, in each of its tiers.
-fn has_listed(evidence: &Evidence, row: RowIndex, suite: &str, is_owed: bool) -> bool {
+fn has_listed(evidence: &Evidence, row: KnownRow, suite: &str, is_owed: bool) -> bool {
     let mut tiers = BTreeMap::new();
     for (run, visit) in evidence.visits(row) {
         let is_lacking = is_owed && visit.suite(suite).is_none();
@@ -145,7 +146,7 @@ fn has_listed(evidence: &Evidence, row: RowIndex, suite: &str, is_owed: bool) ->
 }
 
 impl Auditor<'_> {
-    pub(super) fn gap_at(&self, test: TestIndex, row: RowIndex) -> Gap {
+    pub(super) fn gap_at(&self, test: KnownTest, row: KnownRow) -> Gap {
         let (test, row) = (self.evidence.test(test), self.evidence.row(row));
         Gap::TestOnRow { test: test.id.clone(), row: row.id.clone() }
     }
@@ -154,7 +155,7 @@ impl Auditor<'_> {
     fn unheard_in_slice(&self) -> impl Iterator<Item = &UnheardRow<'_>> {
         let slice = self.options.slice;
         let rows = self.unheard_rows.iter();
-        rows.filter(move |row| slice.is_none_or(|slice| slice.evaluate(&row.facts) != Some(false)))
+        rows.filter(move |row| slice.is_none_or(|slice| slice.answer(&row.facts) != Some(false)))
     }
 
     /// The rows on which any test of `suites` may be, for all that the runs say.
@@ -169,7 +170,7 @@ impl Auditor<'_> {
         self.unheard_in_slice().filter(|row| row.may_need(rule)).map(UnheardRow::gap).collect()
     }
 
-    /// The rows, suites and files that may hold tests of the rule which no run has listed.
+    /// The rows, suites and files that may hold tests of the rule which no run has listed, or only masked.
     pub(super) fn blind_spots(&self, audited: &AuditedRule) -> Vec<Gap> {
         let rule = audited.rule;
         let mut gaps = self.row_gaps_of(rule);
@@ -180,11 +181,17 @@ impl Auditor<'_> {
         }
         let files = self.unopened().within_reach(audited.index, rule);
         gaps.extend(files.into_iter().map(|file| Gap::File(file.to_owned())));
+        for test in self.masked.iter().filter(|test| audited.tests.binary_search(test).is_err()) {
+            let test = self.evidence.test(*test);
+            if rule.covers_suite(&test.suite) && may_name_masked(rule, &test.id) {
+                gaps.push(Gap::Test(test.id.clone()));
+            }
+        }
         gaps
     }
 
     /// All that the rule covers and that is not among `heard`: the tests that ran under it, with their rows.
-    pub(super) fn gaps(&self, audited: &AuditedRule, heard: &[(TestIndex, RowIndex)]) -> Vec<Gap> {
+    pub(super) fn gaps(&self, audited: &AuditedRule, heard: &[(KnownTest, KnownRow)]) -> Vec<Gap> {
         let mut gaps = self.blind_spots(audited);
         let mut all_rows = BTreeSet::new();
         for (part, rows) in self.rows_by_part(audited.rule, heard) {
@@ -204,8 +211,8 @@ impl Auditor<'_> {
     fn rows_by_part(
         &self,
         rule: &Rule,
-        heard: &[(TestIndex, RowIndex)],
-    ) -> Vec<(Gap, BTreeSet<RowIndex>)> {
+        heard: &[(KnownTest, KnownRow)],
+    ) -> Vec<(Gap, BTreeSet<KnownRow>)> {
         let selector = &rule.selector;
         let patterns =
             PatternSet::new(&selector.tests.iter().map(String::as_str).collect::<Vec<_>>());
@@ -233,7 +240,7 @@ impl Auditor<'_> {
     }
 
     /// The branches of `condition` that none of `rows` has met for long enough. `rows` all meet the whole.
-    fn unmet_branches(&self, condition: &Condition, rows: &BTreeSet<RowIndex>) -> Vec<Gap> {
+    fn unmet_branches(&self, condition: &Condition, rows: &BTreeSet<KnownRow>) -> Vec<Gap> {
         let Some(mut branches) = condition.branches() else {
             return vec![Gap::Branch(condition.to_string())];
         };
@@ -249,7 +256,7 @@ impl Auditor<'_> {
     }
 
     /// Whether `branch` held in each of the row's last `min_runs` reports.
-    fn has_met(&self, row: RowIndex, branch: &Condition) -> bool {
+    fn has_met(&self, row: KnownRow, branch: &Condition) -> bool {
         let reports = self.evidence.visits(row).filter(|(_, visit)| visit.source.is_some());
         reports.take(self.options.min_runs).all(|(_, visit)| branch.holds(&visit.facts))
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::RowIndex;
+use super::evidence::KnownRow;
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, UnheardRow, caveat, listed};
 use crate::condition::Condition;
@@ -106,7 +106,7 @@ impl Auditor<'_> {
             return None;
         }
         let (count, when) = (counted(rows.len(), "row"), &rule.when);
-        let unknown = rows.iter().filter(|&&row| self.answer(when, row).is_none()).count();
+        let unknown = rows.iter().filter(|&&row| self.answer_on(when, row).is_none()).count();
         let unknown =
             if unknown > 0 { format!(", and on {unknown} it is unknown") } else { String::new() };
         let evidence = format!("none of {count} that have these tests meets `{when}`{unknown}");
@@ -126,7 +126,7 @@ impl Auditor<'_> {
         let parts = if let Condition::All(parts) = &rule.when { &parts[..] } else { &[] };
         let lacking = parts.iter().find(|part| self.rows_meeting(part).is_empty());
         let lacking = lacking.unwrap_or(&rule.when);
-        if self.evidence.rows().any(|row| self.answer(lacking, row).is_none()) {
+        if self.evidence.rows().any(|row| self.answer_on(lacking, row).is_none()) {
             format!("keep it; no machine of the fleet is known to meet `{lacking}`")
         } else {
             format!("keep it; the fleet lacks a machine where `{lacking}`")
@@ -134,12 +134,12 @@ impl Auditor<'_> {
     }
 
     /// Among all rows, in the slice or not.
-    fn rows_meeting(&self, condition: &Condition) -> Vec<RowIndex> {
-        self.evidence.rows().filter(|&row| self.answer(condition, row) == Some(true)).collect()
+    fn rows_meeting(&self, condition: &Condition) -> Vec<KnownRow> {
+        self.evidence.rows().filter(|&row| self.answer_on(condition, row) == Some(true)).collect()
     }
 
-    fn answer(&self, condition: &Condition, row: RowIndex) -> Option<bool> {
-        condition.evaluate(&self.evidence.row(row).facts)
+    fn answer_on(&self, condition: &Condition, row: KnownRow) -> Option<bool> {
+        condition.answer(&self.evidence.row(row).facts)
     }
 }
 

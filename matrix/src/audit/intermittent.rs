@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::auditor::Auditor;
-use super::evidence::{Sample, TestIndex};
+use super::evidence::{KnownTest, Sample};
 use super::finding::{Finding, Kind};
 use super::series::{Series, Sign, Track, Trend};
 use crate::matrix::TestResult;
@@ -18,7 +18,7 @@ impl Auditor<'_> {
         tests.filter_map(|test| self.intermittent_test(test)).collect()
     }
 
-    fn intermittent_test(&self, test: TestIndex) -> Option<Finding> {
+    fn intermittent_test(&self, test: KnownTest) -> Option<Finding> {
         let (mut tracks, mut example) = (Vec::new(), None);
         for row in self.rows_with(test) {
             let samples = self.evidence.samples(test, row);

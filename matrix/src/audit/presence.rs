@@ -3,7 +3,7 @@
 //! A run may lack a test that still exists: its report is cut off, its module was skipped, or its
 //! tier or command takes in fewer tests. Only a complete run of the same kind shows that it is gone.
 
-use super::evidence::{Evidence, RowIndex, Sample, TestIndex};
+use super::evidence::{Evidence, KnownRow, KnownTest, Sample};
 use crate::test_id;
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub(super) enum Presence<'a> {
 }
 
 impl Evidence {
-    pub(super) fn presence(&self, test: TestIndex, row: RowIndex) -> Presence<'_> {
+    pub(super) fn presence(&self, test: KnownTest, row: KnownRow) -> Presence<'_> {
         let mut samples = self.samples(test, row);
         if samples.next().is_some_and(|latest| latest.result.is_some()) {
             return Presence::Present;
@@ -30,12 +30,12 @@ impl Evidence {
         module.map_or(Presence::Absent, Presence::Hidden)
     }
 
-    pub(super) fn is_on(&self, test: TestIndex, row: RowIndex) -> bool {
+    pub(super) fn is_on(&self, test: KnownTest, row: KnownRow) -> bool {
         matches!(self.presence(test, row), Presence::Present)
     }
 
     /// Whether some row has the test, or has not shown that it is gone.
-    pub(super) fn may_exist(&self, test: TestIndex) -> bool {
+    pub(super) fn may_exist(&self, test: KnownTest) -> bool {
         // Most rows never had a test that another row lacks, and that is quicker to see.
         let mut rows = self.rows().filter(|&row| self.latest(test, row).is_some());
         rows.any(|row| !matches!(self.presence(test, row), Presence::Absent))
@@ -44,9 +44,9 @@ impl Evidence {
     /// For a test that the row had in some run, but not in its latest.
     fn presence_since_seen(
         &self,
-        test: TestIndex,
-        row: RowIndex,
-        modules: &[TestIndex],
+        test: KnownTest,
+        row: KnownRow,
+        modules: &[KnownTest],
     ) -> Presence<'_> {
         let suite = &self.test(test).suite;
         let (mut lacking, mut gone_from) = (Vec::new(), Vec::new());
@@ -71,7 +71,7 @@ impl Evidence {
     }
 
     /// The modules and folders around a test that have results of their own, as skipped or broken ones do.
-    pub(super) fn modules_around(&self, test: TestIndex) -> Vec<TestIndex> {
+    pub(super) fn modules_around(&self, test: KnownTest) -> Vec<KnownTest> {
         let test = self.test(test);
         let Some((outer, _)) = test_id::split_parameters(&test.id).0.split_once("::") else {
             return Vec::new();

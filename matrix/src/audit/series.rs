@@ -3,7 +3,7 @@
 //! Each run gives a [`Sign`], and the signs together a [`Trend`]. With `.` for a pass and `x` for a
 //! failure, oldest first, `xx...` is passing, `...xx` is failing and `x.x` is intermittent.
 
-use super::evidence::{RowIndex, TestIndex};
+use super::evidence::{KnownRow, KnownTest};
 use crate::matrix::TestResult;
 use crate::observation::{Observation, Outcome};
 
@@ -66,8 +66,8 @@ pub(super) struct Series {
 /// The series of one test on one row.
 #[derive(Clone, Copy)]
 pub(super) struct Track {
-    pub(super) test: TestIndex,
-    pub(super) row: RowIndex,
+    pub(super) test: KnownTest,
+    pub(super) row: KnownRow,
     pub(super) series: Series,
 }
 

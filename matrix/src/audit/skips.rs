@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::{RowIndex, RuleIndex, Sample, TestIndex};
+use super::evidence::{KnownRow, KnownTest, RuleIndex, Sample};
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, caveat, listed};
 use super::presence::Presence;
@@ -34,7 +34,7 @@ enum Challenged {
 }
 
 /// Test by test: where one skip is in force, and what came of lifting it.
-type Trial = Vec<(TestIndex, RowIndex, Challenged)>;
+type Trial = Vec<(KnownTest, KnownRow, Challenged)>;
 
 impl Auditor<'_> {
     pub(super) fn broad_skips(&self) -> Vec<Finding> {
@@ -130,7 +130,7 @@ impl Auditor<'_> {
     }
 
     /// Sorts the rows by what they show of `tests`, which are those that were challenged somewhere.
-    fn sort_rows(&self, trial: &Trial, tests: &BTreeSet<TestIndex>) -> SortedRows {
+    fn sort_rows(&self, trial: &Trial, tests: &BTreeSet<KnownTest>) -> SortedRows {
         let mut outcomes = BTreeMap::new();
         for &(_, row, outcome) in trial.iter().filter(|(test, ..)| tests.contains(test)) {
             let least = outcomes.entry(row).or_insert(outcome);
@@ -160,7 +160,7 @@ impl Auditor<'_> {
     }
 
     /// What a skip rule covers beyond the tests that were `tried`, each with its row.
-    fn gaps_of_skip(&self, audited: &AuditedRule, tried: &[(TestIndex, RowIndex)]) -> Vec<Gap> {
+    fn gaps_of_skip(&self, audited: &AuditedRule, tried: &[(KnownTest, KnownRow)]) -> Vec<Gap> {
         let mut gaps = self.gaps(audited, tried);
         let tried: BTreeSet<_> = tried.iter().copied().collect();
         for &row in &self.rows {
@@ -193,10 +193,10 @@ impl Auditor<'_> {
 #[derive(Default)]
 struct SortedRows {
     /// The skip is not in force there, and the tests pass.
-    running: Vec<RowIndex>,
-    passing: Vec<RowIndex>,
-    failing: Vec<RowIndex>,
-    untried: Vec<RowIndex>,
+    running: Vec<KnownRow>,
+    passing: Vec<KnownRow>,
+    failing: Vec<KnownRow>,
+    untried: Vec<KnownRow>,
     /// The fewest passes in a row on any of the `passing` rows.
     least_streak: Option<usize>,
 }

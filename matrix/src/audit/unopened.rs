@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::evidence::{Evidence, RuleIndex, TestIndex};
+use super::evidence::{Evidence, KnownTest, RuleIndex};
 use super::sources::{SourceFile, Sources};
+use crate::pattern::PatternSet;
+use crate::redact::MASK;
 use crate::rule::{Rule, RuleSet};
 use crate::test_id;
 use crate::verdict::Verdict;
@@ -32,7 +34,7 @@ impl UnopenedFiles {
     /// `tests` are those of `evidence` that may still exist.
     pub(super) fn find(
         evidence: &Evidence,
-        tests: &[TestIndex],
+        tests: &[KnownTest],
         sources: &Sources,
         rules: &[Rule],
     ) -> Self {
@@ -137,9 +139,9 @@ impl<'a> ListedModules<'a> {
 /// The modules that have a result of their own, and no test in any run.
 fn closed_modules(
     evidence: &Evidence,
-    tests: &[TestIndex],
+    tests: &[KnownTest],
     listed: &ListedModules,
-) -> BTreeSet<TestIndex> {
+) -> BTreeSet<KnownTest> {
     let mut modules = BTreeSet::new();
     for &index in tests {
         let test = evidence.test(index);
@@ -159,6 +161,21 @@ fn closed_modules(
         }
     }
     modules
+}
+
+/// Whether one of the rule's patterns may match what `id` was before a secret in it was masked.
+pub(super) fn may_name_masked(rule: &Rule, id: &str) -> bool {
+    let (name, _) = test_id::split_parameters(id);
+    let shown = dotted_path(name.split(MASK).next().unwrap_or_default());
+    rule.selector.tests.iter().any(|pattern| {
+        let (start, (of_name, of_parameters)) =
+            (fixed_start(pattern), test_id::split_parameters(pattern));
+        if name.contains(MASK) || of_parameters.is_empty() && pattern.ends_with('*') {
+            shown.starts_with(&start) || start.starts_with(&shown)
+        } else {
+            !PatternSet::new(&[of_name]).matching(name).is_empty()
+        }
+    })
 }
 
 /// A source file says which functions it has, and not with which parameters they run.

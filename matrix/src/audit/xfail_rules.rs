@@ -1,7 +1,7 @@
 //! The config's `xfail` rules: where each applies, and what its tests have done there.
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::{RowIndex, Sample, TestIndex};
+use super::evidence::{KnownRow, KnownTest, Sample};
 use super::finding::Finding;
 use super::gaps::Gap;
 use super::presence::Presence;
@@ -62,8 +62,8 @@ impl Auditor<'_> {
         &self,
         rule: &Rule,
         fails: &FailureFilter,
-        test: TestIndex,
-        row: RowIndex,
+        test: KnownTest,
+        row: KnownRow,
     ) -> Bearing {
         match self.evidence.presence(test, row) {
             Presence::Present | Presence::Uncertain => {}

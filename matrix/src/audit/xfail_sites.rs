@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::auditor::Auditor;
-use super::evidence::{RowIndex, Sample, TestIndex};
+use super::evidence::{KnownRow, KnownTest, Sample};
 use super::finding::{Finding, Kind};
 use super::presence::Presence;
 use super::series::{Series, Sign, Track};
@@ -35,11 +35,11 @@ struct Fired<'a> {
     /// The reasons of those that JUnit gave no place.
     unplaced: HashSet<&'a str>,
     /// The tests that had one of those.
-    unplaced_in: HashSet<TestIndex>,
+    unplaced_in: HashSet<KnownTest>,
 }
 
 /// Tests, by the dotted name of their module and the name of their function.
-type TestsByFunction<'a> = HashMap<String, HashMap<&'a str, Vec<TestIndex>>>;
+type TestsByFunction<'a> = HashMap<String, HashMap<&'a str, Vec<KnownTest>>>;
 
 impl Auditor<'_> {
     pub(super) fn xfail_sites(&self) -> Vec<Finding> {
@@ -59,7 +59,7 @@ impl Auditor<'_> {
     }
 
     /// Each mark and call that `tests` show and that is still there, with its reason.
-    fn sites(&self, tests: &[TestIndex]) -> IndexMap<Site, (&str, Xfail<'_>)> {
+    fn sites(&self, tests: &[KnownTest]) -> IndexMap<Site, (&str, Xfail<'_>)> {
         let mut sites = IndexMap::<_, (_, Xfail)>::new();
         for &test in tests {
             let (mut own_sites, mut untried) = (BTreeSet::new(), Vec::new());
@@ -94,7 +94,7 @@ impl Auditor<'_> {
     }
 
     /// The mark or call that a test last showed on a row, unless it has been removed since.
-    fn site_of(&self, test: TestIndex, row: RowIndex) -> Option<(Site, &Observation)> {
+    fn site_of(&self, test: KnownTest, row: KnownRow) -> Option<(Site, &Observation)> {
         let mut runs = self.evidence.results(test, row).filter(|sample| sample.ran()).enumerate();
         let (age, sample, attempt) =
             runs.find_map(|(age, sample)| Some((age, sample, own_xfail(sample.result?)?)))?;
@@ -121,7 +121,7 @@ impl Auditor<'_> {
     }
 
     /// `xfailing` are the tests that ever showed a mark or a call.
-    fn calls_that_never_fired(&self, xfailing: &[TestIndex]) -> Vec<Finding> {
+    fn calls_that_never_fired(&self, xfailing: &[KnownTest]) -> Vec<Finding> {
         let files = self.options.sources.files();
         let calls: Vec<_> = files.flat_map(|file| &file.calls).collect();
         if calls.is_empty() || self.rows.is_empty() {
@@ -146,7 +146,7 @@ impl Auditor<'_> {
         findings
     }
 
-    fn fired(&self, xfailing: &[TestIndex]) -> Fired<'_> {
+    fn fired(&self, xfailing: &[KnownTest]) -> Fired<'_> {
         let (mut fired, mut seen) = (Fired::default(), HashSet::default());
         for &test in xfailing {
             let samples = self.rows.iter().flat_map(|&row| self.evidence.samples(test, row));
@@ -189,7 +189,7 @@ impl Auditor<'_> {
     }
 
     /// How often a call could have fired. `tests` are those whose own function it is in.
-    fn chances_to_fire(&self, call: &Call, tests: &[TestIndex], is_collected: bool) -> String {
+    fn chances_to_fire(&self, call: &Call, tests: &[KnownTest], is_collected: bool) -> String {
         let (mut runs, mut rows) = (HashSet::default(), HashSet::default());
         for &test in tests {
             for &row in &self.rows {
@@ -214,7 +214,7 @@ impl Auditor<'_> {
 
 impl Fired<'_> {
     /// `tests` are those whose own function the call is in. A helper has none.
-    fn may_include(&self, call: &Call, tests: &[TestIndex]) -> bool {
+    fn may_include(&self, call: &Call, tests: &[KnownTest]) -> bool {
         let is_possible =
             tests.is_empty() || tests.iter().any(|test| self.unplaced_in.contains(test));
         self.places.contains(&call.place())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::RowIndex;
+use super::evidence::KnownRow;
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, caveat, listed};
 use super::series::{Track, Trend};
@@ -87,11 +87,11 @@ impl Auditor<'_> {
         if failing_rows.is_empty() || matches!(form, Form::Call) {
             return None;
         }
-        let mut all_pass = BTreeMap::<RowIndex, bool>::new();
+        let mut all_pass = BTreeMap::<KnownRow, bool>::new();
         for track in tracks {
             *all_pass.entry(track.row).or_insert(true) &= track.series.trend == Trend::Passing;
         }
-        let (passing_rows, other_rows): (Vec<RowIndex>, Vec<RowIndex>) =
+        let (passing_rows, other_rows): (Vec<KnownRow>, Vec<KnownRow>) =
             all_pass.keys().partition(|row| all_pass[row]);
         if passing_rows.is_empty() {
             return None;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::{Evidence, RowHistory, RowIndex, Run, SuiteVisit, Test, TestIndex, Visit, VisitIndex};
+use super::{Evidence, KnownRow, KnownTest, RowHistory, Run, SuiteVisit, Test, Visit, VisitIndex};
 use crate::matrix::{Column, Matrix, Row, Suite};
 use crate::problem::ProblemKind;
 use crate::test_id;
@@ -39,7 +39,7 @@ impl Evidence {
 
     fn visit(&mut self, row: Row, run_time: u64) -> Visit {
         let entry = self.rows.entry(row.id.clone());
-        let index = RowIndex(entry.index());
+        let index = KnownRow(entry.index());
         let history = entry.or_insert_with(|| RowHistory {
             id: row.id,
             is_heard: false,
@@ -92,14 +92,14 @@ impl Evidence {
         }
     }
 
-    fn index_all(&mut self, suite: &str, ids: Vec<String>) -> Arc<[TestIndex]> {
+    fn index_all(&mut self, suite: &str, ids: Vec<String>) -> Arc<[KnownTest]> {
         if let Some((_, indices)) = self.last_lists.get(suite).filter(|(known, _)| *known == ids) {
             return indices.clone();
         }
         let known = self.indices.entry(suite.to_owned()).or_default();
         let mut indices = Vec::with_capacity(ids.len());
         for id in &ids {
-            let index = *known.entry(test_id::dotted(id)).or_insert(TestIndex(self.tests.len()));
+            let index = *known.entry(test_id::dotted(id)).or_insert(KnownTest(self.tests.len()));
             match self.tests.get_mut(index.0) {
                 None => self.tests.push(Test {
                     suite: suite.to_owned(),
@@ -112,7 +112,7 @@ impl Evidence {
             }
             indices.push(index);
         }
-        let indices: Arc<[TestIndex]> = indices.into();
+        let indices: Arc<[KnownTest]> = indices.into();
         self.last_lists.insert(suite.to_owned(), (ids, indices.clone()));
         indices
     }

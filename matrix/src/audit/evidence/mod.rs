@@ -17,11 +17,13 @@ use crate::rule::{Rule, RuleSet};
 use crate::test_id;
 use crate::verdict::{Counts, Verdict};
 
+/// A place among the tests of all runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct TestIndex(usize);
+pub(super) struct KnownTest(usize);
 
+/// A place among the rows of all runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct RowIndex(usize);
+pub(super) struct KnownRow(usize);
 
 /// A place in a [`RuleSet`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,9 +43,9 @@ pub struct Evidence {
     tests: Vec<Test>,
     rows: IndexMap<String, RowHistory>,
     /// By suite, and then by dotted id.
-    indices: IndexMap<String, HashMap<String, TestIndex>>,
+    indices: IndexMap<String, HashMap<String, KnownTest>>,
     /// The last list of ids that each suite had, with their indices. Most runs have the same.
-    last_lists: HashMap<String, (Vec<String>, Arc<[TestIndex]>)>,
+    last_lists: HashMap<String, (Vec<String>, Arc<[KnownTest]>)>,
 }
 
 pub(super) struct Test {
@@ -72,13 +74,13 @@ pub struct Run {
 }
 
 pub(super) struct Visit {
-    row: RowIndex,
+    row: KnownRow,
     time: u64,
     pub(super) source: Option<Source>,
     pub(super) outside_ci: bool,
     pub(super) facts: Arc<Facts>,
     /// What each skipped test did when its skip was lifted.
-    pub(super) challenges: Vec<(TestIndex, Verdict)>,
+    pub(super) challenges: Vec<(KnownTest, Verdict)>,
     is_right_machine: bool,
     /// The suites of which tests may be missing. `None` stands for all of them.
     doubtful_suites: Vec<Option<String>>,
@@ -109,11 +111,11 @@ impl Evidence {
         self.tests.iter().filter_map(|test| test_id::file(&test.id))
     }
 
-    pub(super) fn tests(&self) -> impl Iterator<Item = TestIndex> + use<> {
-        (0..self.tests.len()).map(TestIndex)
+    pub(super) fn tests(&self) -> impl Iterator<Item = KnownTest> + use<> {
+        (0..self.tests.len()).map(KnownTest)
     }
 
-    pub(super) fn test(&self, test: TestIndex) -> &Test {
+    pub(super) fn test(&self, test: KnownTest) -> &Test {
         &self.tests[test.0]
     }
 
@@ -121,20 +123,20 @@ impl Evidence {
         self.indices.keys().map(String::as_str)
     }
 
-    pub(super) fn find_test(&self, suite: &str, dotted_id: &str) -> Option<TestIndex> {
+    pub(super) fn find_test(&self, suite: &str, dotted_id: &str) -> Option<KnownTest> {
         self.indices.get(suite)?.get(dotted_id).copied()
     }
 
-    pub(super) fn rows(&self) -> impl Iterator<Item = RowIndex> + use<> {
-        (0..self.rows.len()).map(RowIndex)
+    pub(super) fn rows(&self) -> impl Iterator<Item = KnownRow> + use<> {
+        (0..self.rows.len()).map(KnownRow)
     }
 
-    pub(super) fn row(&self, row: RowIndex) -> &RowHistory {
+    pub(super) fn row(&self, row: KnownRow) -> &RowHistory {
         &self.rows[row.0]
     }
 
-    pub(super) fn find_row(&self, id: &str) -> Option<RowIndex> {
-        self.rows.get_index_of(id).map(RowIndex)
+    pub(super) fn find_row(&self, id: &str) -> Option<KnownRow> {
+        self.rows.get_index_of(id).map(KnownRow)
     }
 
     /// The rules of the latest run.
@@ -143,7 +145,7 @@ impl Evidence {
     }
 
     /// A row's visits, newest first.
-    pub(super) fn visits(&self, row: RowIndex) -> impl Iterator<Item = (&Run, &Visit)> + Clone {
+    pub(super) fn visits(&self, row: KnownRow) -> impl Iterator<Item = (&Run, &Visit)> + Clone {
         self.row(row).visits.iter().map(|index| {
             let run = &self.runs[index.run];
             (run, &run.visits[index.within_run])
@@ -153,8 +155,8 @@ impl Evidence {
     /// What each of a row's visits says of a test, newest first.
     pub(super) fn samples(
         &self,
-        test: TestIndex,
-        row: RowIndex,
+        test: KnownTest,
+        row: KnownRow,
     ) -> impl Iterator<Item = Sample<'_>> + Clone {
         self.visits(row).map(move |(run, visit)| {
             let result = visit.result_of(test).and_then(|result| run.results.get(result.index()));
@@ -165,18 +167,18 @@ impl Evidence {
     /// The samples in which the row has the test, newest first.
     pub(super) fn results(
         &self,
-        test: TestIndex,
-        row: RowIndex,
+        test: KnownTest,
+        row: KnownRow,
     ) -> impl Iterator<Item = Sample<'_>> + Clone {
         self.samples(test, row).filter(|sample| sample.result.is_some())
     }
 
-    pub(super) fn latest(&self, test: TestIndex, row: RowIndex) -> Option<Sample<'_>> {
+    pub(super) fn latest(&self, test: KnownTest, row: KnownRow) -> Option<Sample<'_>> {
         self.results(test, row).next()
     }
 
     /// The tests that ever had a `wanted` result. Far quicker than asking each for its samples.
-    pub(super) fn tests_that_had(&self, wanted: impl Fn(&TestResult) -> bool) -> Vec<TestIndex> {
+    pub(super) fn tests_that_had(&self, wanted: impl Fn(&TestResult) -> bool) -> Vec<KnownTest> {
         let mut had = vec![false; self.tests.len()];
         for run in &self.runs {
             let is_wanted: Vec<_> = run.results.iter().map(&wanted).collect();
@@ -206,7 +208,7 @@ impl Test {
 }
 
 impl Visit {
-    pub(super) fn result_of(&self, test: TestIndex) -> Option<ResultId> {
+    pub(super) fn result_of(&self, test: KnownTest) -> Option<ResultId> {
         *self.results.get(test.0)?
     }
 
@@ -238,7 +240,7 @@ impl<'a> Sample<'a> {
 
     /// Whether `rule` applied. A session's facts are not kept, but what they decided is.
     pub(super) fn meets(self, rule: &Rule) -> Option<bool> {
-        if self.was_decided_by(rule) { Some(true) } else { rule.when.evaluate(&self.visit.facts) }
+        if self.was_decided_by(rule) { Some(true) } else { rule.when.answer(&self.visit.facts) }
     }
 
     /// Lines move from commit to commit, so a rule is known by its tests and its condition.

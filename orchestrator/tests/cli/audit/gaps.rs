@@ -197,6 +197,19 @@ fn a_slice_does_not_speak_for_the_other_rows() {
 }
 
 #[test]
+fn a_rule_may_name_a_test_whose_id_is_masked() {
+    for (pattern, kind) in [
+        ("*::test_a[s3cret]", "not_exercised"),
+        ("tests/*s3cret*", "not_exercised"),
+        ("*::test_b[s3cret]", "dead_rule"),
+    ] {
+        let rule = format!("{{tests: '{pattern}', xfail: true}}");
+        let project = after_three_nights(&rule, |_| vec![("test_a[***]", failed("wrong"))]);
+        project.finds(kind, "it matches none of 1 test");
+    }
+}
+
+#[test]
 fn the_fleet_is_not_said_to_lack_a_machine_that_it_may_have() {
     let rule = "{tests: '*::test_a', xfail: arch == 'aarch64'}";
     let project = Project::ruled(&fleet(1), rule);
