@@ -122,7 +122,9 @@ fn matrix(input: &[u8]) -> bool {
     let packed = zstd::bulk::compress(input, 1).unwrap();
     let opened =
         [&packed, input].map(|frame| Matrix::decode(&[MATRIX_OPENING, frame].concat()[..]));
-    opened.iter().flatten().for_each(outputs::all);
+    for matrix in opened.iter().flatten() {
+        outputs::all(matrix);
+    }
     opened.iter().any(Result::is_ok)
 }
 

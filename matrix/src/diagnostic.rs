@@ -13,13 +13,13 @@ const MAX_SHOWN_MISTAKES: usize = 10;
 /// What is wrong with part of a text, before it is known which file that text is in.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
-pub struct Mistake {
+pub struct SpanError {
     pub message: String,
     pub span: Range<usize>,
     pub help: Option<String>,
 }
 
-impl Mistake {
+impl SpanError {
     pub fn new(span: Range<usize>, message: impl Into<String>) -> Self {
         Self { message: message.into(), span, help: None }
     }

@@ -183,6 +183,8 @@ impl Observation {
     /// Keeps what verdicts and causes need, and frees the rest.
     pub fn drop_details(&mut self) {
         self.output = String::new();
-        self.failures.iter_mut().for_each(|failure| failure.trace = String::new());
+        for failure in &mut self.failures {
+            failure.trace = String::new();
+        }
     }
 }

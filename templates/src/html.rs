@@ -1,7 +1,7 @@
 //! One self-contained page. The cells travel as a typed array, and the page shows a few at a time.
 
 use base64::Engine;
-use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::matrix::{Column, Matrix, ResultId};
 use gpumatrix_matrix::text;
 use gpumatrix_matrix::text::visible;
 use gpumatrix_matrix::verdict::Verdict;
@@ -21,14 +21,22 @@ impl Templates {
     }
 }
 
+/// The number of each cell's result in `width` bytes, as base64.
+fn encoded_cells(column: &Column, width: usize) -> String {
+    let mut bytes = Vec::with_capacity(column.cells.len() * width);
+    for cell in &column.cells {
+        bytes.extend(&ResultId::encode(cell.result()).to_le_bytes()[..width]);
+    }
+    base64::engine::general_purpose::STANDARD.encode(bytes)
+}
+
 fn data(matrix: &Matrix, audit: &Audit) -> Value {
-    let is_narrow = u16::try_from(matrix.results.len()).is_ok();
+    let width = if u16::try_from(matrix.results.len()).is_ok() { 2 } else { 4 };
     let suites = matrix.suites.iter().map(|suite| {
-        let columns = suite.columns.iter().map(|column| {
-            let mut bytes = Vec::with_capacity(column.cells.len() * 4);
-            column.cells.iter().for_each(|cell| bytes.extend(&gpumatrix_matrix::matrix::ResultId::encode(cell.result()).to_le_bytes()[..if is_narrow { 2 } else { 4 }]));
-            json!({"row": column.row, "cells": base64::engine::general_purpose::STANDARD.encode(bytes)})
-        });
+        let columns = suite
+            .columns
+            .iter()
+            .map(|column| json!({"row": column.row, "cells": encoded_cells(column, width)}));
         json!({"name": suite.name, "tests": suite.tests, "columns": columns.collect::<Vec<_>>()})
     });
     let results = matrix.results.iter().map(|result| {
@@ -50,7 +58,7 @@ fn data(matrix: &Matrix, audit: &Audit) -> Value {
         .map(|run| json!({"run": describe(&run.origin, audit.now), "counts": run.counts}));
     json!({
         "verdicts": Verdict::ALL,
-        "narrow": is_narrow,
+        "narrow": width == 2,
         "planned": matrix.planned,
         "problems": matrix.problems.iter().map(|problem| &problem.message).collect::<Vec<_>>(),
         "suites": suites.collect::<Vec<_>>(),

@@ -13,7 +13,7 @@ pub enum Reply {
     NotHead {
         head: String,
     },
-    Mistake {
+    BadCondition {
         message: String,
         help: Option<String>,
     },
@@ -37,7 +37,7 @@ impl Templates {
         self.fitted("reply", COMMENT_BYTES, |limits| match reply {
             Reply::Usage => json!({"usage": true}),
             Reply::NotHead { head } => json!({"not_head": {"head": head}}),
-            Reply::Mistake { message, help } => json!({"mistake": {"message": message, "help": help}}),
+            Reply::BadCondition { message, help } => json!({"mistake": {"message": message, "help": help}}),
             Reply::Dispatched { commit, rows } => json!({"dispatched": {"commit": commit, "rows": Few::of(rows, limits.rows, |row| line(row))}}),
             Reply::NoMatrix { commit } => json!({"no_matrix": {"commit": commit}}),
             Reply::Explained { asked, explanations, total, now } => json!({"explained": {"asked": asked, "tests": views(explanations, *total, *now, limits)}}),

@@ -9,7 +9,7 @@ use winnow::stream::{AsChar, LocatingSlice, Location};
 use winnow::token::{none_of, one_of, take_while};
 
 use super::Operator;
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -24,7 +24,7 @@ pub(super) enum Token<'a> {
 type Input<'a> = LocatingSlice<&'a str>;
 
 /// The tokens of `text` with their places, closed by [`Token::End`].
-pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mistake> {
+pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, SpanError> {
     let mut input = LocatingSlice::new(text);
     let mut tokens = Vec::new();
     loop {
@@ -55,7 +55,7 @@ fn quoted<'a>(quote: char) -> impl Parser<Input<'a>, String, winnow::error::Cont
     delimited(quote, repeat(0.., alt(((quote, quote).value(quote), none_of(quote)))), quote)
 }
 
-fn stray(text: &str, start: usize) -> Mistake {
+fn stray(text: &str, start: usize) -> SpanError {
     let rest = &text[start..];
     let slips = [
         ("&&", "and"),
@@ -67,14 +67,14 @@ fn stray(text: &str, start: usize) -> Mistake {
         ("!", "not"),
     ];
     if let Some((slip, meant)) = slips.into_iter().find(|(slip, _)| rest.starts_with(slip)) {
-        return Mistake::new(start..start + slip.len(), format!("`{slip}` is not an operator"))
+        return SpanError::new(start..start + slip.len(), format!("`{slip}` is not an operator"))
             .help(format!("did you mean `{meant}`?"));
     }
     match rest.chars().next().unwrap_or(' ') {
-        '"' | '\'' => Mistake::new(start..text.len(), "this quote is never closed"),
+        '"' | '\'' => SpanError::new(start..text.len(), "this quote is never closed"),
         stray => {
             let mistake =
-                Mistake::new(start..start + stray.len_utf8(), format!("unexpected {stray:?}"));
+                SpanError::new(start..start + stray.len_utf8(), format!("unexpected {stray:?}"));
             if "“”‘’".contains(stray) {
                 mistake.help("use straight quotes")
             } else {

@@ -18,7 +18,7 @@ pub use infer::separating;
 pub use parse::Vocabulary;
 pub(crate) use parse::parse_fact_name;
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
@@ -60,7 +60,7 @@ pub enum Literal {
 
 impl Condition {
     /// Parses `text`, checking every name and type.
-    pub fn parse(text: &str, vocabulary: &Vocabulary) -> Result<Self, Mistake> {
+    pub fn parse(text: &str, vocabulary: &Vocabulary) -> Result<Self, SpanError> {
         parse::condition(text, vocabulary)
     }
 
@@ -200,9 +200,9 @@ impl From<Condition> for String {
 }
 
 impl TryFrom<String> for Condition {
-    type Error = Mistake;
+    type Error = SpanError;
 
-    fn try_from(text: String) -> Result<Self, Mistake> {
+    fn try_from(text: String) -> Result<Self, SpanError> {
         Self::parse(&text, &Vocabulary { is_stored: true, ..Vocabulary::default() })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::lex::{Token, tokens};
 use super::{Check, Condition, Expression, Literal};
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::facts::catalog::{self, CATALOG, FactType};
 use crate::text::suggestion;
 use crate::version::is_version;
@@ -20,7 +20,7 @@ pub struct Vocabulary {
     pub is_stored: bool,
 }
 
-pub(super) fn condition(text: &str, vocabulary: &Vocabulary) -> Result<Condition, Mistake> {
+pub(super) fn condition(text: &str, vocabulary: &Vocabulary) -> Result<Condition, SpanError> {
     let mut parser = Parser::new(text, vocabulary)?;
     let condition = parser.disjunction()?;
     parser.expect(&Token::End, "`and`, `or` or the end")?;
@@ -28,7 +28,7 @@ pub(super) fn condition(text: &str, vocabulary: &Vocabulary) -> Result<Condition
 }
 
 /// The normal spelling and the type of the fact that `text` names.
-pub(crate) fn parse_fact_name(text: &str) -> Result<(String, FactType), Mistake> {
+pub(crate) fn parse_fact_name(text: &str) -> Result<(String, FactType), SpanError> {
     let any_name = Vocabulary::default();
     let mut parser = Parser::new(text, &any_name)?;
     let fact = parser.fact()?;
@@ -45,7 +45,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn new(text: &'a str, vocabulary: &'a Vocabulary) -> Result<Self, Mistake> {
+    fn new(text: &'a str, vocabulary: &'a Vocabulary) -> Result<Self, SpanError> {
         Ok(Self { text, tokens: tokens(text)?, position: 0, depth: 0, vocabulary })
     }
 
@@ -62,25 +62,25 @@ impl<'a> Parser<'a> {
         found
     }
 
-    fn expect(&mut self, token: &Token, description: &str) -> Result<(), Mistake> {
+    fn expect(&mut self, token: &Token, description: &str) -> Result<(), SpanError> {
         if self.accept(token) { Ok(()) } else { Err(self.unexpected(description)) }
     }
 
-    fn unexpected(&self, wanted: &str) -> Mistake {
+    fn unexpected(&self, wanted: &str) -> SpanError {
         let (token, span) = self.peek();
         let found = match token {
             Token::End => "the end".to_owned(),
             _ => format!("`{}`", &self.text[span.clone()]),
         };
-        Mistake::new(span, format!("expected {wanted}, found {found}"))
+        SpanError::new(span, format!("expected {wanted}, found {found}"))
     }
 
     fn joined(
         &mut self,
         keyword: &str,
-        operand: fn(&mut Self) -> Result<Condition, Mistake>,
+        operand: fn(&mut Self) -> Result<Condition, SpanError>,
         join: fn(Vec<Condition>) -> Condition,
-    ) -> Result<Condition, Mistake> {
+    ) -> Result<Condition, SpanError> {
         let mut parts = vec![operand(self)?];
         while self.accept(&Token::Word(keyword)) {
             parts.push(operand(self)?);
@@ -88,7 +88,7 @@ impl<'a> Parser<'a> {
         Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
     }
 
-    fn disjunction(&mut self) -> Result<Condition, Mistake> {
+    fn disjunction(&mut self) -> Result<Condition, SpanError> {
         self.joined(
             "or",
             |parser| parser.joined("and", Self::operand, Condition::All),
@@ -96,10 +96,13 @@ impl<'a> Parser<'a> {
         )
     }
 
-    fn operand(&mut self) -> Result<Condition, Mistake> {
+    fn operand(&mut self) -> Result<Condition, SpanError> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(Mistake::new(self.peek().1, format!("nested more than {MAX_DEPTH} deep")));
+            return Err(SpanError::new(
+                self.peek().1,
+                format!("nested more than {MAX_DEPTH} deep"),
+            ));
         }
         let operand = if self.accept(&Token::Word("not")) {
             Condition::Not(Box::new(self.operand()?))
@@ -122,12 +125,12 @@ impl<'a> Parser<'a> {
             .find_map(|(word, value)| self.accept(&Token::Word(word)).then_some(value))
     }
 
-    fn term(&mut self) -> Result<Condition, Mistake> {
+    fn term(&mut self) -> Result<Condition, SpanError> {
         let fact_span = self.peek().1;
         let (fact, kind) = self.fact()?;
         let (token, span) = self.peek();
         let misuse = |span, what: &str| {
-            Mistake::new(span, format!("`{fact}` is {}: {what}", kind.describe()))
+            SpanError::new(span, format!("`{fact}` is {}: {what}", kind.describe()))
         };
         let check = if let Token::Operator(operator) = token {
             if operator.orders()
@@ -150,7 +153,7 @@ impl<'a> Parser<'a> {
             let (pattern, span) = self.quoted("a regular expression in quotes")?;
             let is_stored = self.vocabulary.is_stored;
             let expression = if is_stored { pattern.try_into() } else { Expression::new(&pattern) };
-            Check::Matches(expression.map_err(|cause| Mistake::new(span, cause))?)
+            Check::Matches(expression.map_err(|cause| SpanError::new(span, cause))?)
         } else if matches!(kind, FactType::Bool | FactType::Package | FactType::Loose) {
             Check::IsSet
         } else {
@@ -159,7 +162,7 @@ impl<'a> Parser<'a> {
         Ok(Condition::Term(fact, check))
     }
 
-    fn quoted(&mut self, description: &str) -> Result<(String, Range<usize>), Mistake> {
+    fn quoted(&mut self, description: &str) -> Result<(String, Range<usize>), SpanError> {
         let (Token::Quoted(text), span) = self.peek() else {
             return Err(self.unexpected(description));
         };
@@ -167,7 +170,7 @@ impl<'a> Parser<'a> {
         Ok((text, span))
     }
 
-    fn fact(&mut self) -> Result<(String, FactType), Mistake> {
+    fn fact(&mut self) -> Result<(String, FactType), SpanError> {
         let (Token::Word(word), span) = self.peek() else {
             return Err(self.unexpected("a fact"));
         };
@@ -177,7 +180,7 @@ impl<'a> Parser<'a> {
             _ => word.to_owned(),
         };
         let unknown =
-            |help| Mistake::new(span.clone(), format!("unknown fact `{name}`")).help(help);
+            |help| SpanError::new(span.clone(), format!("unknown fact `{name}`")).help(help);
         for (family, names) in
             [("row.", &self.vocabulary.row_keys), ("custom.", &self.vocabulary.custom)]
         {
@@ -198,7 +201,7 @@ impl<'a> Parser<'a> {
         Ok((name, spec.kind))
     }
 
-    fn call(&mut self, function: &str) -> Result<String, Mistake> {
+    fn call(&mut self, function: &str) -> Result<String, SpanError> {
         self.expect(&Token::Punctuation('('), "`(`")?;
         let name = match (function, self.peek().0) {
             ("package", Token::Quoted(name)) if !name.contains('"') => catalog::package(&name),
@@ -216,7 +219,7 @@ impl<'a> Parser<'a> {
         Ok(name)
     }
 
-    fn list(&mut self, fact: &str, kind: FactType) -> Result<Vec<Literal>, Mistake> {
+    fn list(&mut self, fact: &str, kind: FactType) -> Result<Vec<Literal>, SpanError> {
         self.expect(&Token::Punctuation('['), "`[`")?;
         let mut literals = vec![self.literal(fact, kind, false)?];
         while self.accept(&Token::Punctuation(',')) && self.peek().0 != Token::Punctuation(']') {
@@ -226,14 +229,14 @@ impl<'a> Parser<'a> {
         Ok(literals)
     }
 
-    fn literal(&mut self, fact: &str, kind: FactType, ordered: bool) -> Result<Literal, Mistake> {
+    fn literal(&mut self, fact: &str, kind: FactType, ordered: bool) -> Result<Literal, SpanError> {
         use FactType::{Bool, Choice, Loose, Number, Package, Text, Version};
 
         let (token, span) = self.peek();
         let written = &self.text[span.clone()];
         let wanted =
             if ordered && kind == Loose { "ordered as a version".into() } else { kind.describe() };
-        let wrong = || Mistake::new(span.clone(), format!("`{fact}` is {wanted}, not {written}"));
+        let wrong = || SpanError::new(span.clone(), format!("`{fact}` is {wanted}, not {written}"));
         if let Some(value) = self.boolean() {
             let fits = matches!(kind, Bool | Loose | Package) && !ordered;
             return if fits { Ok(Literal::Bool(value)) } else { Err(wrong()) };
@@ -255,7 +258,7 @@ impl<'a> Parser<'a> {
                 Literal::Text(text.to_ascii_lowercase())
             }
             (Token::Word(_) | Token::Number(_), Text | Choice(_) | Loose) if !ordered => {
-                return Err(Mistake::new(span, "text needs quotes")
+                return Err(SpanError::new(span, "text needs quotes")
                     .help(format!("did you mean `\"{written}\"`?")));
             }
             (Token::Word(_) | Token::Number(_) | Token::Quoted(_), _) => return Err(wrong()),

@@ -5,7 +5,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use crate::condition::parse_fact_name;
-use crate::diagnostic::{InputError, Mistake, newer_format};
+use crate::diagnostic::{InputError, SpanError, newer_format};
 use crate::facts::catalog::FactType;
 use crate::facts::{FactSheet, Facts, Value};
 use crate::text::suggestion;
@@ -31,7 +31,7 @@ mapping! {
     }
 }
 
-fn declared(sheet: &Node) -> Result<Facts, Mistake> {
+fn declared(sheet: &Node) -> Result<Facts, SpanError> {
     let shape = r#"a facts file looks like {"facts": {"os": "windows", "gpu.cc": "7.5"}}"#;
     if let Some(version) = sheet.get("version")
         && version.text()? != FactSheet::VERSION.to_string()
@@ -46,7 +46,7 @@ fn declared(sheet: &Node) -> Result<Facts, Mistake> {
     let listed = declaration.facts.ok_or_else(|| sheet.mistake("no `facts`").help(shape))?;
     for (key, value) in listed.entries()? {
         let (name, kind) = parse_fact_name(key.text()?)
-            .map_err(|mistake| Mistake { span: key.span.clone(), ..mistake })?;
+            .map_err(|mistake| SpanError { span: key.span.clone(), ..mistake })?;
         match typed(&name, kind, value)? {
             Some(value) => facts.set(&name, value),
             None => facts.explain_missing([&*name], "declared as null"),
@@ -55,7 +55,7 @@ fn declared(sheet: &Node) -> Result<Facts, Mistake> {
     Ok(facts)
 }
 
-fn typed(name: &str, kind: FactType, node: &Node) -> Result<Option<Value>, Mistake> {
+fn typed(name: &str, kind: FactType, node: &Node) -> Result<Option<Value>, SpanError> {
     if matches!(node.shape, Shape::Null) {
         let can_be_absent =
             matches!(kind, FactType::Package | FactType::Loose) || name == "driver.ptx";

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::values::{Command, parse_duration};
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::plan::{Launch, Route};
 use crate::yaml::{Choice, Chosen, Node, Shape, Typed, mapping};
 
@@ -108,7 +108,7 @@ mapping! {
 }
 
 impl Typed for Route {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let wrong =
             || node.mistake("expected `local`, or exactly one of `ssh`, `slurm` and `command`");
         if let Shape::Scalar(word) = &node.shape {
@@ -143,7 +143,7 @@ mapping! {
 }
 
 impl Typed for Ssh {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let SshKeys { host, options } = match node.read() {
             Ok(host) => SshKeys { host: Some(host), options: None },
             Err(_) => node.read()?,

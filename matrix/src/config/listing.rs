@@ -1,7 +1,7 @@
 //! Lists of skips, as `challenge` and `acknowledged` have them.
 
 use crate::condition::Expression;
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::pattern::PatternSet;
 use crate::yaml::{Node, Typed, mapping};
 
@@ -22,7 +22,7 @@ mapping! {
 }
 
 impl Typed for ListedSkips {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let Entry { tests, reason } = node.read()?;
         if tests.is_none() && reason.is_none() {
             return Err(node.mistake("this needs `tests`, `reason` or both"));

@@ -25,7 +25,7 @@ pub use suites::{HarnessKind, Suite};
 pub use values::{check_name, parse_duration, parse_name};
 
 use crate::condition::{Condition, Vocabulary};
-use crate::diagnostic::{FileError, InputError, Mistake};
+use crate::diagnostic::{FileError, InputError, SpanError};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
@@ -43,7 +43,7 @@ mapping! {
         /// Test commands, by name.
         suites: IndexMap<Name, suites::SuiteEntry>,
         /// What is skipped, expected to fail or tried again, and where.
-        rules: Vec<Result<Placed<rules::RuleEntry>, Mistake>>,
+        rules: Vec<Result<Placed<rules::RuleEntry>, SpanError>>,
         /// Commands whose output is the fact `custom.NAME`.
         custom: IndexMap<Name, Command>,
         /// The skips that `run --challenge-skips` may lift.
@@ -236,7 +236,7 @@ impl<'a> Reader<'a> {
         self
     }
 
-    fn condition(&self, raw: Option<&RawCondition>) -> Result<Option<Condition>, Mistake> {
+    fn condition(&self, raw: Option<&RawCondition>) -> Result<Option<Condition>, SpanError> {
         let Some(RawCondition(node)) = raw else { return Ok(None) };
         if let Ok(constant) = node.read() {
             return Ok(Some(Condition::Constant(constant)));
@@ -246,7 +246,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Names of suites, which must be the config's own if it lists any.
-    fn suite_names(&self, names: &[Placed<String>]) -> Result<Vec<String>, Mistake> {
+    fn suite_names(&self, names: &[Placed<String>]) -> Result<Vec<String>, SpanError> {
         let suites = &self.config.suites;
         let each = names.iter().map(|place @ Placed { value: name, .. }| {
             if suites.is_empty() || suites.contains_key(name) {

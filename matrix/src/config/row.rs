@@ -4,7 +4,7 @@ use super::launch::LaunchKeys;
 use super::values::{Name, RawCondition};
 use super::{Reader, declared_facts};
 use crate::condition::Condition;
-use crate::diagnostic::{InputError, Mistake};
+use crate::diagnostic::{InputError, SpanError};
 use crate::plan::{Keys, PlannedRow, Requirement, conventions};
 use crate::text::closest;
 use crate::version::is_version;
@@ -82,7 +82,7 @@ impl Reader<'_> {
         entries: &[(Node, Node)],
         settings: &Settings,
         groups: &[&str],
-    ) -> Result<(PlannedRow, Option<String>), Mistake> {
+    ) -> Result<(PlannedRow, Option<String>), SpanError> {
         let mut row = PlannedRow::new(String::new(), Keys::new());
         for &group in groups {
             if let Some(platform) =
@@ -127,7 +127,7 @@ impl Reader<'_> {
 }
 
 /// In our own config, a key that is nearly one of ours is a typo, unless its capitals mark it as the row's own.
-fn refuse_typo(key: &Node, name: &str) -> Result<(), Mistake> {
+fn refuse_typo(key: &Node, name: &str) -> Result<(), SpanError> {
     let is_near =
         |meant: &&str| strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4;
     let ours = RowKeys::KEYS.iter().chain(LaunchKeys::KEYS).copied();
@@ -140,7 +140,7 @@ fn refuse_typo(key: &Node, name: &str) -> Result<(), Mistake> {
 }
 
 /// Nested keys are joined with dots: `ENV: {MODE: x}` is `ENV.MODE`.
-pub(super) fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), Mistake> {
+pub(super) fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), SpanError> {
     match &value.shape {
         // YAML reads `{CUDA_VER: 13,10}` as two keys.
         Shape::Null

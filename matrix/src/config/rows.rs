@@ -9,7 +9,7 @@ use super::row::{self, Settings, flatten};
 use super::values::RawCondition;
 use super::{Config, ReadText, Reader, check_name};
 use crate::condition::Vocabulary;
-use crate::diagnostic::{InputError, MAX_TEXT_BYTES, Mistake};
+use crate::diagnostic::{InputError, MAX_TEXT_BYTES, SpanError};
 use crate::plan::{Keys, PlannedRow, conventions};
 use crate::yaml::{Document, Node, Placed, Shape, Typed, mapping};
 
@@ -22,7 +22,7 @@ pub(super) enum RowsSection {
 }
 
 impl Typed for RowsSection {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         match node.shape {
             Shape::Scalar(_) => node.read().map(Self::File),
             Shape::Null | Shape::List(_) => node.read().map(Self::List),
@@ -65,7 +65,7 @@ mapping! {
 pub(super) struct RowList(Node);
 
 impl Typed for RowList {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         node.read().map(Self)
     }
 
@@ -102,7 +102,7 @@ fn from_file(
 }
 
 impl RowSettings {
-    fn settings(&self, reader: &Reader) -> Result<Settings, Mistake> {
+    fn settings(&self, reader: &Reader) -> Result<Settings, SpanError> {
         Ok(Settings {
             id_keys: self.id.iter().flatten().map(|key| key.value.clone()).collect(),
             runs_on: self.runs_on.clone().unwrap_or_default(),
@@ -113,7 +113,7 @@ impl RowSettings {
     }
 
     /// The settings were read before the rows' keys were known, so their use of keys is checked last.
-    fn check_key_names(&self, Rows { reader, by_id, .. }: &Rows) -> Result<(), Mistake> {
+    fn check_key_names(&self, Rows { reader, by_id, .. }: &Rows) -> Result<(), SpanError> {
         let row_keys = super::row_keys(by_id.values());
         let vocabulary = Vocabulary { row_keys: row_keys.clone(), ..reader.vocabulary.clone() };
         self.settings(&Reader { vocabulary, ..**reader })?;
@@ -162,7 +162,7 @@ pub(super) fn named_by(
     let known = |id: &str| config.rows.iter().find(|row| row.id == id).cloned();
     if !argument.text.starts_with('{') {
         let id = &argument.text;
-        check_name(id).map_err(|cause| locate(Mistake::new(0..id.len(), cause)))?;
+        check_name(id).map_err(|cause| locate(SpanError::new(0..id.len(), cause)))?;
         return Ok(known(id).unwrap_or_else(|| PlannedRow::new(id.clone(), Keys::new())));
     }
     let reader = Reader::new(argument, config, read_text);
@@ -193,7 +193,7 @@ impl<'a> Rows<'a> {
         Self { reader, by_id: IndexMap::new(), bytes: 0, is_full: false }
     }
 
-    fn locate(&self, mistake: Mistake) -> InputError {
+    fn locate(&self, mistake: SpanError) -> InputError {
         self.reader.document.locate(mistake)
     }
 
@@ -282,7 +282,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    fn exclude(&mut self, node: &Node) -> Result<(), Mistake> {
+    fn exclude(&mut self, node: &Node) -> Result<(), SpanError> {
         let mut excluded = Keys::new();
         flatten("", node, &mut excluded)?;
         let before = self.by_id.len();
@@ -318,7 +318,7 @@ impl<'a> Rows<'a> {
     }
 
     /// A row that several tiers list is one row.
-    fn insert(&mut self, row: PlannedRow, place: &Node) -> Result<(), Mistake> {
+    fn insert(&mut self, row: PlannedRow, place: &Node) -> Result<(), SpanError> {
         let name = row.id.to_ascii_lowercase();
         let Some(twin) = self.by_id.get_mut(&name) else {
             self.by_id.insert(name, row);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Reader;
 use super::values::RawCondition;
 use crate::condition::{Condition, Expression};
-use crate::diagnostic::{InputError, Mistake};
+use crate::diagnostic::{InputError, SpanError};
 use crate::observation::FailureKind;
 use crate::rule::{Effect, FailureFilter, Rule, Selector};
 use crate::yaml::{Choice, Chosen, Placed, mapping};
@@ -60,7 +60,7 @@ impl Choice for FailureKind {
 }
 
 pub(super) fn parse(
-    entries: Vec<Result<Placed<RuleEntry>, Mistake>>,
+    entries: Vec<Result<Placed<RuleEntry>, SpanError>>,
     reader: &Reader,
 ) -> Result<Vec<Rule>, InputError> {
     let each = entries.into_iter().map(|entry| {
@@ -70,7 +70,7 @@ pub(super) fn parse(
     Ok(InputError::gather(each)?.into_iter().flatten().collect())
 }
 
-fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Mistake> {
+fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, SpanError> {
     let Placed { value: entry, line, .. } = place;
     let file = reader.config.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
     let mut rules = Vec::new();
@@ -98,7 +98,7 @@ fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Mis
     Ok(rules)
 }
 
-fn date(date: &Placed<String>) -> Result<String, Mistake> {
+fn date(date: &Placed<String>) -> Result<String, SpanError> {
     match humantime::parse_rfc3339(&format!("{}T00:00:00Z", date.value)) {
         Ok(_) => Ok(date.value.clone()),
         Err(_) => Err(date.mistake(format!("`{}` is not a date such as 2027-03-31", date.value))),
@@ -109,8 +109,8 @@ fn date(date: &Placed<String>) -> Result<String, Mistake> {
 fn selected<T>(
     key: &str,
     list: Option<&Placed<T>>,
-    names: impl Fn(&T) -> Result<Vec<String>, Mistake>,
-) -> Result<Vec<String>, Mistake> {
+    names: impl Fn(&T) -> Result<Vec<String>, SpanError>,
+) -> Result<Vec<String>, SpanError> {
     let Some(list) = list else { return Ok(Vec::new()) };
     let names: Vec<_> = names(&list.value)?.iter().map(|name| name.trim().to_owned()).collect();
     if names.is_empty() || names.iter().any(String::is_empty) {
@@ -124,7 +124,7 @@ fn refinement<'a, T>(
     key: &str,
     value: Option<&'a Placed<T>>,
     effects: &[(&str, &Option<RawCondition>)],
-) -> Result<Option<&'a T>, Mistake> {
+) -> Result<Option<&'a T>, SpanError> {
     match value {
         Some(stray) if effects.iter().all(|(_, effect)| effect.is_none()) => {
             let names: Vec<_> = effects.iter().map(|&(name, _)| name).collect();
@@ -135,7 +135,7 @@ fn refinement<'a, T>(
 }
 
 impl RuleEntry {
-    fn selector(&self, reader: &Reader) -> Result<Selector, Mistake> {
+    fn selector(&self, reader: &Reader) -> Result<Selector, SpanError> {
         Ok(Selector {
             tests: selected("tests", self.tests.as_ref(), |tests| Ok(tests.clone()))?,
             suites: selected("suite", self.suite.as_ref(), |suites| reader.suite_names(suites))?,
@@ -143,7 +143,7 @@ impl RuleEntry {
         })
     }
 
-    fn effects(&self, reader: &Reader) -> Result<Vec<(Condition, Effect)>, Mistake> {
+    fn effects(&self, reader: &Reader) -> Result<Vec<(Condition, Effect)>, SpanError> {
         let (xfail, flaky) = (("xfail", &self.xfail), ("flaky", &self.flaky));
         let fails = FailureFilter {
             message: refinement("message", self.message.as_ref(), &[xfail, flaky])?.cloned(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::values::Command;
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::yaml::{Choice, Chosen, mapping};
 
 /// A named test command.

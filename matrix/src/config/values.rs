@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::condition::Expression;
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::text::one_line;
 use crate::yaml::{Node, Shape, Typed};
 
@@ -41,7 +41,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 pub(super) struct Name(pub(super) String);
 
 impl Typed for Name {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         parse_name(node.text()?).map(Self).map_err(|cause| node.mistake(cause))
     }
 
@@ -51,7 +51,7 @@ impl Typed for Name {
 }
 
 impl Typed for Duration {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         parse_duration(node.text()?).map_err(|cause| node.mistake(cause))
     }
 
@@ -61,7 +61,7 @@ impl Typed for Duration {
 }
 
 impl Typed for Expression {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let text = node.text()?.trim_end_matches('\n');
         Self::new(text).map_err(|cause| node.mistake(cause))
     }
@@ -75,7 +75,7 @@ impl Typed for Expression {
 pub(super) struct RawCondition(pub(super) Node);
 
 impl Typed for RawCondition {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         node.read().map(Self)
     }
 
@@ -88,7 +88,7 @@ impl Typed for RawCondition {
 pub(super) struct Command(pub(super) Vec<String>);
 
 impl Typed for Command {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let words = match &node.shape {
             Shape::Scalar(line) => split(line, node)?,
             _ => node.read()?,
@@ -101,7 +101,7 @@ impl Typed for Command {
     }
 }
 
-fn split(line: &str, place: &Node) -> Result<Vec<String>, Mistake> {
+fn split(line: &str, place: &Node) -> Result<Vec<String>, SpanError> {
     const OPERATORS: [&str; 6] = ["&&", "||", "|", ";", ">", "<"];
     let words = shlex::split(line)
         .ok_or_else(|| place.mistake("a quote in this command is never closed"))?;

@@ -37,7 +37,9 @@ pub(super) fn each(mut case: Case, mut attempt: impl FnMut(Observation)) {
         main.output = case.output;
     }
     attempt(main);
-    reruns.into_iter().for_each(attempt);
+    for rerun in reruns {
+        attempt(rerun);
+    }
 }
 
 /// Whether a child of `case` tells of a failure.

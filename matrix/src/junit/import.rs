@@ -61,6 +61,8 @@ impl Batch {
         if !ids.is_empty() {
             report.write(Record::tests(self.session, ids, BTreeMap::new()));
         }
-        self.attempts.drain(..).for_each(|attempt| report.write(Record::Result(attempt)));
+        for attempt in self.attempts.drain(..) {
+            report.write(Record::Result(attempt));
+        }
     }
 }

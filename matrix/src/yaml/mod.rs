@@ -12,7 +12,7 @@ use serde_saphyr::{Location, Spanned};
 
 pub(crate) use typed::{Choice, Chosen, Mapping, Placed, Typed, mapping};
 
-use crate::diagnostic::{InputError, MAX_TEXT_BYTES, Mistake};
+use crate::diagnostic::{InputError, MAX_TEXT_BYTES, SpanError};
 
 const MAX_NODES: usize = 250_000;
 const MAX_DEPTH: usize = 32;
@@ -29,7 +29,7 @@ impl Document {
         Self { name: path.display().to_string(), text: text.to_owned() }
     }
 
-    pub(crate) fn locate(&self, mistake: Mistake) -> InputError {
+    pub(crate) fn locate(&self, mistake: SpanError) -> InputError {
         mistake.within(&self.name, &self.text)
     }
 
@@ -53,7 +53,7 @@ impl Document {
         }
     }
 
-    fn syntax_mistake(&self, error: &serde_saphyr::Error) -> Mistake {
+    fn syntax_mistake(&self, error: &serde_saphyr::Error) -> SpanError {
         // The scanner counts characters, and tells no byte offset.
         let place = error
             .location()
@@ -61,13 +61,13 @@ impl Document {
         let end = self.text.trim_end().len();
         let span = place.map_or(end..end, |(start, character)| start..start + character.len_utf8());
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let mistake = Mistake::new(span, message.split(" at line ").next().unwrap_or_default());
+        let mistake = SpanError::new(span, message.split(" at line ").next().unwrap_or_default());
         if let Some((excess, _)) = mistake.message.split_once(" too complex") {
             let limits = format!(
                 "with its aliases expanded, it may have {MAX_NODES} values, nested {MAX_DEPTH} deep, and {} MiB of text",
                 MAX_TEXT_BYTES >> 20
             );
-            Mistake::new(mistake.span.clone(), format!("{excess} too complex")).help(limits)
+            SpanError::new(mistake.span.clone(), format!("{excess} too complex")).help(limits)
         } else if place.is_some_and(|(_, character)| character == '*') {
             mistake.help("a pattern that starts with `*` needs quotes")
         } else {
@@ -118,11 +118,11 @@ pub(crate) enum Shape {
 }
 
 impl Node {
-    pub(crate) fn mistake(&self, message: impl Into<String>) -> Mistake {
-        Mistake::new(self.span.clone(), message)
+    pub(crate) fn mistake(&self, message: impl Into<String>) -> SpanError {
+        SpanError::new(self.span.clone(), message)
     }
 
-    fn expected(&self, wanted: &str) -> Mistake {
+    fn expected(&self, wanted: &str) -> SpanError {
         let found = match &self.shape {
             Shape::Null => "nothing".to_owned(),
             Shape::Scalar(text) => format!("`{}`", crate::text::one_line(text, 60)),
@@ -132,14 +132,14 @@ impl Node {
         self.mistake(format!("expected {wanted}, found {found}"))
     }
 
-    pub(crate) fn text(&self) -> Result<&str, Mistake> {
+    pub(crate) fn text(&self) -> Result<&str, SpanError> {
         match &self.shape {
             Shape::Scalar(text) => Ok(text),
             _ => Err(self.expected("a single value")),
         }
     }
 
-    pub(crate) fn read<T: Typed>(&self) -> Result<T, Mistake> {
+    pub(crate) fn read<T: Typed>(&self) -> Result<T, SpanError> {
         T::read(self)
     }
 
@@ -152,7 +152,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn entries(&self) -> Result<&[(Node, Node)], Mistake> {
+    pub(crate) fn entries(&self) -> Result<&[(Node, Node)], SpanError> {
         match &self.shape {
             Shape::Null => Ok(&[]),
             Shape::Map(entries) => Ok(entries),
@@ -166,7 +166,7 @@ impl Node {
     }
 
     /// Moves a mistake in this scalar's value to where that part stands in `source`.
-    pub(crate) fn relocate(&self, mistake: Mistake, source: &str) -> Mistake {
+    pub(crate) fn relocate(&self, mistake: SpanError, source: &str) -> SpanError {
         let value = self.text().unwrap_or_default();
         let written = source.get(self.span.clone()).unwrap_or_default();
         let culprit = value.get(mistake.span.clone()).filter(|culprit| !culprit.is_empty());
@@ -176,7 +176,7 @@ impl Node {
         let span = offset.map_or(self.span.clone(), |offset| {
             self.span.start + offset..self.span.start + offset + mistake.span.len()
         });
-        Mistake { span, ..mistake }
+        SpanError { span, ..mistake }
     }
 }
 

@@ -10,11 +10,11 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::{Node, Shape};
-use crate::diagnostic::Mistake;
+use crate::diagnostic::SpanError;
 use crate::text::suggestion;
 
 pub(crate) trait Typed: Sized {
-    fn read(node: &Node) -> Result<Self, Mistake>;
+    fn read(node: &Node) -> Result<Self, SpanError>;
     fn schema() -> Value;
 }
 
@@ -23,11 +23,11 @@ pub(crate) trait Mapping: Default {
     const KEYS: &[&str];
 
     /// Says whether `key` is one of its own.
-    fn set(&mut self, key: &str, value: &Node) -> Result<bool, Mistake>;
+    fn set(&mut self, key: &str, value: &Node) -> Result<bool, SpanError>;
     fn properties() -> serde_json::Map<String, Value>;
 
     /// Any other key is refused, except `x-` keys to hang anchors on.
-    fn read_entry(&mut self, key: &Node, value: &Node) -> Result<(), Mistake> {
+    fn read_entry(&mut self, key: &Node, value: &Node) -> Result<(), SpanError> {
         let name = key.text()?;
         if self.set(name, value)? || name.starts_with("x-") {
             return Ok(());
@@ -51,7 +51,7 @@ macro_rules! mapping {
         impl $crate::yaml::Mapping for $name {
             const KEYS: &[&str] = &[$(stringify!($key)),*];
 
-            fn set(&mut self, key: &str, value: &$crate::yaml::Node) -> Result<bool, Mistake> {
+            fn set(&mut self, key: &str, value: &$crate::yaml::Node) -> Result<bool, SpanError> {
                 match key {
                     $(stringify!($key) => self.$key = Some(value.read()?),)*
                     _ => return Ok(false),
@@ -74,7 +74,7 @@ macro_rules! mapping {
 pub(crate) use mapping;
 
 impl<M: Mapping> Typed for M {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let mut mapping = Self::default();
         for (key, value) in node.entries()? {
             mapping.read_entry(key, value)?;
@@ -102,7 +102,7 @@ pub(crate) trait Choice: Copy + 'static {
 pub(crate) struct Chosen<C>(pub(crate) C);
 
 impl<C: Choice> Typed for Chosen<C> {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let text = node.text()?;
         let found = C::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
         found.map(|&(_, choice)| Self(choice)).ok_or_else(|| {
@@ -124,13 +124,13 @@ pub(crate) struct Placed<T> {
 }
 
 impl<T> Placed<T> {
-    pub(crate) fn mistake(&self, message: impl Into<String>) -> Mistake {
-        Mistake::new(self.span.clone(), message)
+    pub(crate) fn mistake(&self, message: impl Into<String>) -> SpanError {
+        SpanError::new(self.span.clone(), message)
     }
 }
 
 impl<T: Typed> Typed for Placed<T> {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let first_key = if let Shape::Map(entries) = &node.shape { entries.first() } else { None };
         let span = first_key.map_or(node, |(key, _)| key).span.clone();
         Ok(Self { value: node.read()?, line: node.line, span })
@@ -142,7 +142,7 @@ impl<T: Typed> Typed for Placed<T> {
 }
 
 impl Typed for String {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         node.text().map(str::to_owned)
     }
 
@@ -152,7 +152,7 @@ impl Typed for String {
 }
 
 impl Typed for bool {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         match node.text().map(str::to_ascii_lowercase).as_deref() {
             Ok("true" | "yes" | "on") => Ok(true),
             Ok("false" | "no" | "off") => Ok(false),
@@ -166,7 +166,7 @@ impl Typed for bool {
 }
 
 impl Typed for u32 {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         let number = node.text().ok().and_then(|text| text.parse().ok());
         number.ok_or_else(|| node.expected("a whole number"))
     }
@@ -178,7 +178,7 @@ impl Typed for u32 {
 
 /// Anything, to be read later.
 impl Typed for Node {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         Ok(node.clone())
     }
 
@@ -188,8 +188,8 @@ impl Typed for Node {
 }
 
 /// A value that keeps its mistake to itself, so that the values beside it are still read.
-impl<T: Typed> Typed for Result<T, Mistake> {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+impl<T: Typed> Typed for Result<T, SpanError> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         Ok(node.read())
     }
 
@@ -199,7 +199,7 @@ impl<T: Typed> Typed for Result<T, Mistake> {
 }
 
 impl<T: Typed> Typed for Vec<T> {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         node.items().iter().map(Node::read).collect()
     }
 
@@ -210,7 +210,7 @@ impl<T: Typed> Typed for Vec<T> {
 }
 
 impl<K: Typed + Hash + Eq, V: Typed> Typed for IndexMap<K, V> {
-    fn read(node: &Node) -> Result<Self, Mistake> {
+    fn read(node: &Node) -> Result<Self, SpanError> {
         node.entries()?.iter().map(|(key, value)| Ok((key.read()?, value.read()?))).collect()
     }
 

@@ -3,5 +3,6 @@
 mod conditions;
 mod config;
 mod junit;
+mod layers;
 mod merge;
 mod support;

@@ -142,7 +142,7 @@ impl Bot<'_> {
         {
             Ok(filter) => filter,
             Err(mistake) => {
-                return Ok(Reply::Mistake { message: mistake.message, help: mistake.help });
+                return Ok(Reply::BadCondition { message: mistake.message, help: mistake.help });
             }
         };
         let plan = Plan::new(&self.config.rows, &[], None, filter.as_ref())

@@ -260,9 +260,9 @@ impl Publisher<'_> {
                 let outcome = github.put_issue(self.morning_report(Some(github)).await?).await;
                 // Nobody watches a sweep's log, so here a refusal must not pass quietly.
                 self.has_failed |= outcome.is_err();
-                self.attempt("the tracking issue is not up to date", outcome)
-                    .into_iter()
-                    .for_each(say);
+                if let Some(done) = self.attempt("the tracking issue is not up to date", outcome) {
+                    say(done);
+                }
             }
             (None, _) => say("this run is of no pull request, so there is no comment"),
             (_, Some(pull)) if Some(&pull.head.sha) != commit.as_ref() => {

@@ -25,6 +25,17 @@ fn the_files_of_version_1_open_whole() {
 }
 
 #[test]
+fn the_files_of_version_2_open_whole() {
+    let project = Project::new();
+    project.tool("cp", concat!("-r ", env!("CARGO_MANIFEST_DIR"), "/tests/cli/samples/2/. ."));
+    for command in ["show matrix.gmx", "merge attempt-1.jsonl attempt-2.jsonl"] {
+        project.gpumatrix(command).exits(0).prints("test_retried on h100: attempt 1");
+        let cells = project.gpumatrix(&format!("{command} --format jsonl")).stdout;
+        assert_eq!(cells, project.read("cells.txt"));
+    }
+}
+
+#[test]
 fn a_newer_version_is_refused_by_name() {
     let project = samples();
     for name in ["report.jsonl", "plan.json"] {
