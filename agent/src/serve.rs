@@ -11,15 +11,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::pin::{Pin, pin};
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use gpumatrix_host::files;
+use gpumatrix_host::{environment, files};
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::exit_status::ExitStatus;
+use gpumatrix_matrix::redact::Redactor;
 use gpumatrix_matrix::verdict::Status;
 use miette::{IntoDiagnostic, miette};
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,8 @@ use crate::process::{self, Orphans, Signals, Tree};
 pub const PROTOCOL: u32 = 1;
 /// `run` closes its report within five seconds of a signal.
 const GRACE_PERIOD: Duration = Duration::from_secs(6);
+/// How long the end of the log may take, once all that wrote to it has been ended.
+const LOG_PERIOD: Duration = Duration::from_secs(1);
 const SEND_EVERY: Duration = Duration::from_millis(50);
 
 /// What the sweep wants done for one row.
@@ -100,7 +104,12 @@ pub(crate) async fn serve() -> miette::Result<Status> {
             _ = signals.next() => {}
         }
     };
-    let outcome = run_row(&request, &root, &reports, stop).await;
+    let (printed, log) = io::pipe().into_diagnostic()?;
+    let mut redactor = environment::redactor(&Config::default());
+    redactor.learn(&request.env);
+    let logging = tokio::task::spawn_blocking(move || pass_on_masked(printed, &redactor));
+    let outcome = run_row(&request, &root, (&reports, log), stop).await;
+    let _ = timeout(LOG_PERIOD, logging).await;
     let _ = finish.send(Frame::Done(outcome.err().map(|error| error.to_string())));
     let _ = timeout(request.patience, sending).await;
     Ok(Status::Passed)
@@ -159,6 +168,19 @@ fn send_reports(
     }
 }
 
+/// The sweep quotes the log where a row fails, and only this machine knows the secrets that it has.
+fn pass_on_masked(printed: PipeReader, redactor: &Redactor) -> io::Result<()> {
+    const LONGEST_LINE: u64 = 1 << 20;
+    let (mut printed, mut line) = (BufReader::new(printed), Vec::new());
+    while (&mut printed).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        // A log that nobody reads any more must not stop the commands that write it.
+        let _ = io::stderr()
+            .write_all(redactor.text(&String::from_utf8_lossy(&line), usize::MAX).as_bytes());
+        line.clear();
+    }
+    Ok(())
+}
+
 fn send(frame: &Frame) -> io::Result<()> {
     let mut out = io::stdout().lock();
     // The newline before it ends whatever a wrapper may have printed.
@@ -167,7 +189,7 @@ fn send(frame: &Frame) -> io::Result<()> {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum RowError {
+enum ServeError {
     #[error("the set-up command `{0}` {1}")]
     Setup(String, CommandError),
     #[error("the agent {0}")]
@@ -188,22 +210,23 @@ enum CommandError {
 async fn run_row(
     request: &Request,
     root: &Path,
-    reports: &Path,
+    (reports, log): (&Path, PipeWriter),
     stop: impl Future<Output = ()>,
-) -> Result<(), RowError> {
+) -> Result<(), ServeError> {
     let stop = pin!(stop);
-    let mut runner = Runner { request, root, stop, trees: Vec::new(), orphans: Orphans::adopt() };
+    let mut runner =
+        Runner { request, root, log, stop, trees: Vec::new(), orphans: Orphans::adopt() };
     for line in &request.setup {
         let outcome = runner.run(process::shell(line)).await;
-        outcome.map_err(|error| RowError::Setup(line.clone(), error))?;
+        outcome.map_err(|error| ServeError::Setup(line.clone(), error))?;
     }
-    let program = std::env::current_exe().map_err(|error| RowError::Agent(error.into()))?;
+    let program = std::env::current_exe().map_err(|error| ServeError::Agent(error.into()))?;
     let mut command = Command::new(program);
     command.arg("run").arg("--output").arg(reports).args(&request.arguments);
     match runner.run(command).await {
         // These exit codes are verdicts, which the reports explain.
         Ok(()) | Err(CommandError::Failed(ExitStatus::Code(1 | 3 | 4))) => Ok(()),
-        Err(error) => Err(RowError::Agent(error)),
+        Err(error) => Err(ServeError::Agent(error)),
     }
 }
 
@@ -211,6 +234,7 @@ async fn run_row(
 struct Runner<'a, Stop> {
     request: &'a Request,
     root: &'a Path,
+    log: PipeWriter,
     /// When it resolves, the running command is asked to stop, and then made to.
     stop: Pin<&'a mut Stop>,
     /// Kept, because a set-up command may leave a service running for the suites.
@@ -226,7 +250,7 @@ impl<Stop: Future<Output = ()>> Runner<'_, Stop> {
         }
         command.current_dir(self.root).envs(&self.request.env).env("GPUMATRIX_ROOT", self.root);
         // Our own output is the connection.
-        command.stdin(Stdio::null()).stdout(io::stderr());
+        command.stdin(Stdio::null()).stdout(self.log.try_clone()?).stderr(self.log.try_clone()?);
         let mut tree = Tree::spawn(command)?;
         let status = loop {
             tokio::select! {

@@ -23,10 +23,13 @@ pub fn event_payload() -> Value {
     text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
+pub fn run_id() -> Option<u64> {
+    variable("GITHUB_RUN_ID")?.parse().ok()
+}
+
 /// The workflow run that this process is part of, and on `workflow_run` the one that it follows up.
 pub fn workflow_runs() -> Vec<u64> {
-    let own = variable("GITHUB_RUN_ID").and_then(|id| id.parse().ok());
-    own.into_iter().chain(event_payload()["workflow_run"]["id"].as_u64()).collect()
+    run_id().into_iter().chain(event_payload()["workflow_run"]["id"].as_u64()).collect()
 }
 
 /// A redactor that knows the secrets among this process's variables, and among those of the rows.

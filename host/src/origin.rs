@@ -7,7 +7,7 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::report::{Digest, Origin, USUAL_DEFAULT_BRANCHES};
 use serde_json::Value;
 
-use crate::environment::{event_payload, now, variable};
+use crate::environment::{event_payload, now, run_id, variable};
 use crate::files::real;
 
 /// The folder from which test ids start: the git checkout that holds `folder`, or what stands in for one.
@@ -70,7 +70,7 @@ pub fn detect(folder: &Path) -> Origin {
         default_branch: text(&payload["repository"]["default_branch"]),
         branch,
         event: variable("GITHUB_EVENT_NAME"),
-        run_id: variable("GITHUB_RUN_ID").and_then(|id| id.parse().ok()),
+        run_id: run_id(),
         time: now(),
     }
 }

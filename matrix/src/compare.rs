@@ -1,6 +1,6 @@
 //! How a matrix differs from an earlier one, row by row. None of it changes a verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::completeness::sizes_to_keep;
 use crate::facts::Facts;
@@ -14,8 +14,9 @@ use crate::verdict::Verdict;
 impl Changes {
     pub fn between(baseline: &Matrix, matrix: &Matrix) -> Self {
         let mut changes = Self { baseline: baseline.origin.clone(), ..Self::default() };
-        for row in matrix.rows.iter().filter(|row| row.source.is_some()) {
-            match baseline.rows.iter().find(|old| old.id == row.id && old.source.is_some()) {
+        let old_rows: HashMap<_, _> = baseline.reported_rows().map(|row| (&row.id, row)).collect();
+        for row in matrix.reported_rows() {
+            match old_rows.get(&row.id) {
                 Some(old) => changes.drift.extend(drift(&row.id, &old.machine, &row.machine)),
                 None => changes.rows_without_baseline.push(row.id.clone()),
             }
@@ -27,37 +28,87 @@ impl Changes {
             columns: Vec::new(),
         };
         for suite in &matrix.suites {
-            let old = baseline.suites.iter().find(|old| old.name == suite.name).unwrap_or(&nothing);
+            let old = baseline.suite(&suite.name).unwrap_or(&nothing);
             Comparison { baseline, matrix, old, suite }.add_tests(&mut changes.tests);
         }
         changes.sizes = sizes_to_keep(baseline, matrix);
         changes
     }
 
-    /// Compares the rows that have no baseline yet with an `earlier` matrix, and says whether all have one now.
-    pub fn add_baseline(changes: &mut Option<Self>, earlier: &Matrix, matrix: &Matrix) -> bool {
-        match changes {
-            Some(changes) => changes.fill_in(earlier, matrix),
-            None => *changes = Some(Self::between(earlier, matrix)),
-        }
-        changes.as_ref().is_some_and(|changes| changes.rows_without_baseline.is_empty())
-    }
-
+    /// Compares whatever has no baseline yet with an `older` matrix.
     fn fill_in(&mut self, older: &Matrix, matrix: &Matrix) {
         let Self { tests, drift, mut sizes, rows_without_baseline, .. } =
             Self::between(older, matrix);
-        let open = std::mem::take(&mut self.rows_without_baseline);
+        let open: HashSet<_> = self.rows_without_baseline.iter().cloned().collect();
         for mut change in tests.into_iter().filter(|change| change.kind != ChangeKind::Added) {
             change.rows.retain(|row| open.contains(row));
             self.tests.extend((!change.rows.is_empty()).then_some(change));
         }
         self.drift.extend(drift.into_iter().filter(|drift| open.contains(&drift.row)));
-        sizes.retain(|size| {
-            open.contains(&size.row) && !self.sizes.iter().any(|known| known.row == size.row)
+        let (lacking, sized_rows) = (
+            self.without_size(matrix),
+            self.sizes.iter().map(|it| &it.row).collect::<HashSet<_>>(),
+        );
+        // A suite that a row gave up long ago is not missed.
+        sizes.retain(|it| {
+            !sized_rows.contains(&it.row) || lacking.contains(&(&*it.row, &*it.suite))
         });
         self.sizes.extend(sizes);
         self.rows_without_baseline =
-            open.into_iter().filter(|row| rows_without_baseline.contains(row)).collect();
+            rows_without_baseline.into_iter().filter(|row| open.contains(row)).collect();
+    }
+
+    /// Each (row, suite) of `matrix` that is not held to any size.
+    fn without_size<'a>(&self, matrix: &'a Matrix) -> HashSet<(&'a str, &'a str)> {
+        let sized: HashSet<_> = self.sizes.iter().map(|size| (&*size.row, &*size.suite)).collect();
+        let all = matrix
+            .suites
+            .iter()
+            .flat_map(|suite| matrix.columns_by_row(suite).map(|(row, _)| (row, &*suite.name)));
+        all.filter(|column| !sized.contains(column)).collect()
+    }
+}
+
+/// Goes back through earlier matrices, until each (row, suite) has been compared with its latest result.
+pub struct BaselineSearch<'a> {
+    matrix: &'a Matrix,
+    changes: Option<Changes>,
+    /// Why one could not be read.
+    trouble: Option<String>,
+}
+
+impl<'a> BaselineSearch<'a> {
+    pub fn new(matrix: &'a Matrix) -> Self {
+        Self { matrix, changes: None, trouble: None }
+    }
+
+    pub fn add(&mut self, earlier: &Matrix) {
+        let own: HashSet<_> = self.matrix.rows.iter().map(|row| &row.id).collect();
+        match &mut self.changes {
+            Some(changes) => changes.fill_in(earlier, self.matrix),
+            None if earlier.reported_rows().any(|row| own.contains(&row.id)) => {
+                self.changes = Some(Changes::between(earlier, self.matrix));
+            }
+            None => {}
+        }
+    }
+
+    pub fn pass_over(&mut self, cause: String) {
+        self.trouble.get_or_insert(cause);
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.changes.as_ref().is_some_and(|changes| {
+            changes.rows_without_baseline.is_empty() && changes.without_size(self.matrix).is_empty()
+        })
+    }
+
+    /// `None` if there is no baseline yet. It is an error if only one that cannot be read may have had any size.
+    pub fn finish(self) -> Result<Option<Changes>, String> {
+        match self.trouble {
+            Some(cause) if self.changes.as_ref().is_none_or(|it| it.sizes.is_empty()) => Err(cause),
+            _ => Ok(self.changes),
+        }
     }
 }
 
@@ -99,12 +150,9 @@ struct Comparison<'a> {
 impl Comparison<'_> {
     fn add_tests(&self, changes: &mut Vec<TestChange>) {
         let row_of = |column: &Column| self.matrix.row(column);
-        let columns: Vec<_> = self
-            .suite
-            .columns
-            .iter()
-            .map(|column| (column, self.baseline.column(self.old, &row_of(column).id)))
-            .collect();
+        let old_columns: HashMap<_, _> = self.baseline.columns_by_row(self.old).collect();
+        let columns = self.matrix.columns_by_row(self.suite);
+        let columns: Vec<_> = columns.map(|(row, column)| (column, old_columns.get(row))).collect();
         for (new, old) in test_id::pair(&self.suite.tests, &self.old.tests) {
             let mut kinds = BTreeMap::<_, (Vec<String>, Option<&TestResult>)>::new();
             for &(column, old_column) in &columns {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use crate::condition::Condition;
 use crate::config::Config;
 use crate::plan::PlannedRow;
-use crate::rule::{Effect, Rule, RuleSet};
+use crate::rule::{Effect, Rule, RuleIndex, RuleSet};
 use crate::text::with_commas;
 
 /// Each pair of rules takes a search for a machine that meets both.
@@ -95,7 +95,7 @@ fn wider(set: &RuleSet, narrow: usize) -> Vec<usize> {
         wide.is_empty() || !narrow.is_empty() && narrow.iter().all(|name| wide.contains(name))
     };
     let others =
-        naming_all.into_iter().flatten().map(|wide| wide as usize).filter(|&wide| wide != narrow);
+        naming_all.into_iter().flatten().map(RuleIndex::index).filter(|&wide| wide != narrow);
     let wider = others.filter(|&wide| {
         let wide = &set.rules()[wide].selector;
         takes_in(&wide.suites, &own.suites) && takes_in(&wide.markers, &own.markers)

@@ -30,6 +30,8 @@ pub enum ProblemKind {
     Shards,
     /// Against the baseline, a suite lost a session or more than half of its tests.
     Shrunk,
+    /// There is a baseline, but it could not be read.
+    UnreadableBaseline,
     NoVotingRow,
 }
 

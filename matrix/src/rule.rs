@@ -121,19 +121,33 @@ impl Rule {
     }
 }
 
+/// A place in a list of rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RuleIndex(u32);
+
+impl RuleIndex {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// Rules, ready to be matched against many tests.
 #[derive(Debug)]
 pub struct RuleSet {
     rules: Vec<Rule>,
     patterns: PatternSet,
     /// The rule of each pattern, and the pattern's place among that rule's.
-    owners: Vec<(u32, usize)>,
+    owners: Vec<(RuleIndex, usize)>,
 }
 
 impl RuleSet {
     pub fn new(rules: Vec<Rule>) -> Self {
         let (mut patterns, mut owners) = (Vec::new(), Vec::new());
-        for (rule, index) in rules.iter().zip(0..) {
+        for (rule, index) in rules.iter().zip((0..).map(RuleIndex)) {
             match &rule.selector.tests[..] {
                 [] => patterns.push("*"),
                 tests => patterns.extend(tests.iter().map(String::as_str)),
@@ -148,7 +162,7 @@ impl RuleSet {
     }
 
     /// The rules whose `tests` take in `id`, in the config's order.
-    pub fn naming(&self, id: &str) -> Vec<u32> {
+    pub fn naming(&self, id: &str) -> Vec<RuleIndex> {
         let mut rules: Vec<_> =
             self.patterns.matching(id).into_iter().map(|pattern| self.owners[pattern].0).collect();
         rules.dedup();
@@ -156,7 +170,7 @@ impl RuleSet {
     }
 
     /// The same for an id that has been masked.
-    pub(crate) fn naming_masked(&self, id: &str, real: &RealMatches) -> Vec<u32> {
+    pub(crate) fn naming_masked(&self, id: &str, real: &RealMatches) -> Vec<RuleIndex> {
         let by_mask = self.patterns.matching(id);
         let matches = |&pattern: &usize| {
             real.get(self.pattern(pattern)).copied().unwrap_or_else(|| by_mask.contains(&pattern))
@@ -179,18 +193,18 @@ impl RuleSet {
 
     fn pattern(&self, pattern: usize) -> &str {
         let (rule, place) = self.owners[pattern];
-        self.rules[rule as usize].selector.tests.get(place).map_or("*", String::as_str)
+        self.rules[rule.index()].selector.tests.get(place).map_or("*", String::as_str)
     }
 
     /// What is expected of a test that the rules `naming` name, where those in `in_force` hold.
     pub fn expectation(
         &self,
-        naming: &[u32],
+        naming: &[RuleIndex],
         in_force: &[bool],
         has_marker: impl Fn(&str) -> bool,
     ) -> Expectation<'_> {
-        let rules = naming.iter().filter(|&&index| in_force[index as usize]);
-        let rules = rules.map(|&index| (index, &self.rules[index as usize]));
+        let rules = naming.iter().filter(|&&rule| in_force[rule.index()]);
+        let rules = rules.map(|&rule| (rule, &self.rules[rule.index()]));
         Expectation {
             is_after_the_fact: false,
             rules: rules.filter(|(_, rule)| rule.covers_markers(&has_marker)).collect(),
@@ -201,7 +215,7 @@ impl RuleSet {
 /// The rules that apply to one test in one session, each with its index in the [`RuleSet`].
 #[derive(Clone, Debug, Default)]
 pub struct Expectation<'a> {
-    rules: Vec<(u32, &'a Rule)>,
+    rules: Vec<(RuleIndex, &'a Rule)>,
     /// For imported results: nothing could keep a test that is to be skipped from running.
     pub is_after_the_fact: bool,
 }
@@ -211,7 +225,7 @@ impl<'a> Expectation<'a> {
         self.rules.is_empty()
     }
 
-    fn find(&self, wanted: impl Fn(&Effect) -> bool) -> Option<(u32, &'a Rule)> {
+    fn find(&self, wanted: impl Fn(&Effect) -> bool) -> Option<(RuleIndex, &'a Rule)> {
         self.rules.iter().copied().find(|(_, rule)| wanted(&rule.effect))
     }
 
@@ -220,18 +234,18 @@ impl<'a> Expectation<'a> {
         self.rules.retain(|(_, rule)| rule.effect != Effect::Skip || !is_lifted(rule));
     }
 
-    pub fn skip(&self) -> Option<(u32, &'a Rule)> {
+    pub fn skip(&self) -> Option<(RuleIndex, &'a Rule)> {
         self.find(|effect| *effect == Effect::Skip)
     }
 
     /// The xfail that a pass contradicts: a strict one, if there is any.
-    pub fn xfail(&self) -> Option<(u32, &'a Rule)> {
+    pub fn xfail(&self) -> Option<(RuleIndex, &'a Rule)> {
         self.find(|effect| matches!(effect, Effect::Xfail { strict: true, .. }))
             .or_else(|| self.find(|effect| matches!(effect, Effect::Xfail { .. })))
     }
 
     /// The xfail that names this failure.
-    pub fn excuse(&self, failure: &Failure) -> Option<(u32, &'a Rule)> {
+    pub fn excuse(&self, failure: &Failure) -> Option<(RuleIndex, &'a Rule)> {
         self.find(|effect| matches!(effect, Effect::Xfail { fails, .. } if fails.accepts(failure)))
     }
 

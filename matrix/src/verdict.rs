@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::observation::{Failure, FailureKind, Observation, Outcome, Phase};
-use crate::rule::{Effect, Expectation};
+use crate::rule::{Effect, Expectation, RuleIndex};
 
 /// In order of severity: where a test has several verdicts, the greatest stands.
 #[derive(
@@ -126,8 +126,8 @@ pub struct Judgement {
     pub verdict: Verdict,
     /// For `xpassed`: whether the xfail demanded a failure.
     pub strict: bool,
-    /// The index of the rule that decided.
-    pub rule: Option<u32>,
+    /// The rule that decided.
+    pub rule: Option<RuleIndex>,
 }
 
 impl Judgement {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, TryStreamExt};
 use gpumatrix_host::console::say;
 use gpumatrix_host::{load, reports};
+use gpumatrix_matrix::compare::BaselineSearch;
 use gpumatrix_matrix::config::{Config, HistoryPlace, check_name};
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 use miette::{bail, miette};
@@ -133,26 +134,26 @@ impl Store {
 
     /// Compares each row with the latest matrix of the default branch in which it reported. Its own tier comes first.
     pub(crate) async fn compare(&self, matrix: &Matrix) -> miette::Result<Option<Changes>> {
-        let mut changes = None::<Changes>;
         let mut stored = self.list().await?;
         stored.retain(|stored| !stored.is_unmerged && stored.time < matrix.origin.time);
         stored.sort_by_key(|stored| stored.tier != tier_of(matrix));
-        for stored in stored.into_iter().take(MOST_TRIED) {
+        let mut search = BaselineSearch::new(matrix);
+        for stored in &stored[..stored.len().min(MOST_TRIED)] {
             let mut found = None;
-            self.read(&[stored], |earlier| found = Some(earlier)).await;
-            let has_our_row = |earlier: &Matrix| {
-                earlier.rows.iter().any(|old| {
-                    old.source.is_some() && matrix.rows.iter().any(|row| row.id == old.id)
-                })
-            };
-            if let Some(earlier) =
-                found.filter(|it| it.origin.is_of_default_branch() && has_our_row(it))
-                && Changes::add_baseline(&mut changes, &earlier, matrix)
-            {
+            self.read(std::slice::from_ref(stored), |earlier| found = Some(earlier)).await;
+            match found {
+                Some(earlier) if earlier.origin.is_of_default_branch() => search.add(&earlier),
+                None if stored.is_ours => search.pass_over(format!(
+                    "{} in {} is damaged or out of reach",
+                    stored.key, self.url
+                )),
+                _ => {}
+            }
+            if search.is_done() {
                 break;
             }
         }
-        Ok(changes)
+        search.finish().map_err(|cause| miette!("{cause}"))
     }
 
     pub(crate) async fn delete(&self, stored: &Stored) -> miette::Result<()> {
@@ -236,10 +237,11 @@ pub(crate) async fn read(
             .iter()
             .take(last)
         {
-            github
-                .merged_matrix_in(artifact)
-                .await
-                .map_or_else(|error| say(format_args!("passing over {error}")), &mut visit);
+            match github.merged_matrix_in(artifact).await {
+                Ok(Some(matrix)) => visit(matrix),
+                Ok(None) => {}
+                Err(error) => say(format_args!("passing over {error}")),
+            }
         }
     } else if Path::new(place).is_dir() || !matches!(kind, HistoryPlace::Folder(_)) {
         let store = Store::open(place)?;

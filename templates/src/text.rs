@@ -92,7 +92,7 @@ impl Display for View {
         section(f, "Xfails that now pass", &self.xpasses, Remark::to_string)?;
         section(f, "Missing, mismatched or incomplete", &self.problems, ProblemView::to_string)?;
         section(f, "Not run", &self.not_run, Remark::to_string)?;
-        section(f, "Reports of other runs and attempts", &self.notes, ProblemView::to_string)?;
+        section(f, "Notes", &self.notes, ProblemView::to_string)?;
         section(
             f,
             "Failed in an attempt that has been replaced",
@@ -118,6 +118,12 @@ impl Display for View {
                 format!("{}: {}{}", drift.rows, drift.facts, verdicts.collect::<Vec<_>>().concat())
             })?;
             section(f, "Rows with no baseline", &changes.rows_without_baseline, String::clone)?;
+        }
+        if self.lacks_baseline {
+            writeln!(
+                f,
+                "\nThere is no baseline, so gpumatrix cannot know whether a suite has shrunk."
+            )?;
         }
         if !self.planned {
             writeln!(f, "\nThere is no plan, so gpumatrix cannot know whether a row is missing.")?;

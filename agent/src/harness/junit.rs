@@ -67,7 +67,7 @@ impl Junit {
     }
 
     /// Adds the files that the command wrote to the report, and asks whether they explain how it ended.
-    pub(super) fn import(&self, summary: &mut Summary, report: &mut ReportWriter) {
+    pub(super) fn import(&self, summary: &Summary, report: &mut ReportWriter) {
         let suite = &self.context.suite;
         let mut written = stamps(&self.patterns);
         written.retain(|path, stamp| self.before.get(path) != Some(stamp));
@@ -95,7 +95,6 @@ impl Junit {
 
         let failure = summary.closing.command.filter(|&status| status != ExitStatus::SUCCESS);
         let Some(status) = failure.filter(|_| !summary.was_stopped) else { return };
-        summary.closing.script_failure = Some(status);
         if !(shows_failures && TESTS_FAILED.map(ExitStatus::Code).contains(&status)) {
             let message =
                 format!("the command ended with {status}, which its JUnit files do not explain");

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::evidence::{Evidence, KnownRow, KnownTest, RuleIndex};
+use super::evidence::{Evidence, KnownRow, KnownTest};
 use super::finding::Edit;
 use super::gaps::{UnheardRow, unheard_rows};
 use super::sources::Sources;
@@ -12,6 +12,7 @@ use crate::condition::{Condition, separating};
 use crate::config::Config;
 use crate::facts::Facts;
 use crate::redact::MASK;
+use crate::rule::RuleIndex;
 use crate::rule::{Rule, RuleSet};
 
 pub struct AuditOptions<'a> {
@@ -56,7 +57,7 @@ pub(super) struct AuditedRule<'a> {
 impl AuditedRule<'_> {
     /// The edit that narrows the rule to `narrowed`, or else removes it.
     pub(super) fn edit(&self, narrowed: Option<Condition>) -> Edit {
-        Edit { rule: self.rule.clone(), position: self.index.0, narrowed }
+        Edit { rule: self.rule.clone(), position: self.index.index(), narrowed }
     }
 }
 
@@ -65,13 +66,17 @@ impl<'a> Auditor<'a> {
         let listed = rules(evidence, options.config);
         let mut rules: Vec<_> = (0..)
             .zip(listed)
-            .map(|(index, rule)| AuditedRule { index: RuleIndex(index), rule, tests: Vec::new() })
+            .map(|(index, rule)| AuditedRule {
+                index: RuleIndex::at(index),
+                rule,
+                tests: Vec::new(),
+            })
             .collect();
         let tests: Vec<_> = evidence.tests().filter(|&test| evidence.may_exist(test)).collect();
         let rule_set = RuleSet::new(listed.to_vec());
         for &test in &tests {
             for index in evidence.test(test).selected_by(&rule_set) {
-                rules[index.0].tests.push(test);
+                rules[index.index()].tests.push(test);
             }
         }
         let rows = evidence

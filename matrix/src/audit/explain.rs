@@ -80,7 +80,7 @@ fn story(evidence: &Evidence, rules: &RuleSet, test: KnownTest, row: KnownRow) -
         reason: latest.reason(),
         location: latest.location().map(str::to_owned),
         origin: Origin { outside_ci: latest.visit.outside_ci, ..latest.run.origin.clone() },
-        rules: selecting.map(|index| describe(&rules.rules()[index.0], latest)).collect(),
+        rules: selecting.map(|index| describe(&rules.rules()[index.index()], latest)).collect(),
         history: samples.iter().rev().filter_map(|sample| sample.verdict()).collect(),
         flip: latest_flip(id, &samples),
     })

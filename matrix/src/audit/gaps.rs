@@ -14,6 +14,7 @@ use super::unopened::may_name_masked;
 use crate::condition::Condition;
 use crate::config::Config;
 use crate::facts::Facts;
+use crate::observation::Outcome;
 use crate::pattern::PatternSet;
 use crate::rule::Rule;
 use crate::text::some_of;
@@ -39,6 +40,11 @@ pub(super) enum Gap {
         test: String,
         row: String,
     },
+    /// The test ran in one of the row's sessions, and was skipped in another.
+    Session {
+        test: String,
+        row: String,
+    },
 }
 
 impl Gap {
@@ -51,6 +57,7 @@ impl Gap {
                 | Self::SuiteOnRow { .. }
                 | Self::Branch(_)
                 | Self::TestOnRow { .. }
+                | Self::Session { .. }
         )
     }
 }
@@ -64,6 +71,9 @@ impl fmt::Display for Gap {
             Self::Branch(branch) => write!(f, "machines where `{branch}`"),
             Self::Pattern(name) | Self::Test(name) => write!(f, "`{name}`"),
             Self::TestOnRow { test, row } => write!(f, "`{test}` on row {row}"),
+            Self::Session { test, row } => {
+                write!(f, "`{test}` in the session of row {row} that skips it")
+            }
             Self::Marker(marker) => write!(f, "tests marked `{marker}`"),
             Self::File(file) => write!(f, "the tests in {file}"),
         }
@@ -119,11 +129,11 @@ pub(super) fn unheard_rows<'a>(evidence: &'a Evidence, config: &'a Config) -> Ve
             continue;
         }
         for suite in evidence.suites() {
-            let is_owed = plan.is_some_and(|plan| match &plan.suites[..] {
+            let is_planned = plan.is_some_and(|plan| match &plan.suites[..] {
                 [] => config.suites.contains_key(suite),
                 suites => suites.iter().any(|own| own == suite),
             });
-            if !has_listed(evidence, index, suite, is_owed) {
+            if !has_listed(evidence, index, suite, is_planned) {
                 let facts = (*row.facts).clone();
                 unheard.push(UnheardRow { id: &row.id, suite: Some(suite), facts });
             }
@@ -136,10 +146,10 @@ pub(super) fn unheard_rows<'a>(evidence: &'a Evidence, config: &'a Config) -> Ve
 }
 
 /// Whether `row` has shown all that it has of `suite`, in each of its tiers.
-fn has_listed(evidence: &Evidence, row: KnownRow, suite: &str, is_owed: bool) -> bool {
+fn has_listed(evidence: &Evidence, row: KnownRow, suite: &str, is_planned: bool) -> bool {
     let mut tiers = BTreeMap::new();
     for (run, visit) in evidence.visits(row) {
-        let is_lacking = is_owed && visit.suite(suite).is_none();
+        let is_lacking = is_planned && visit.suite(suite).is_none();
         *tiers.entry(&run.tier).or_default() |= visit.is_complete(suite) && !is_lacking;
     }
     tiers.into_values().all(|is_listed: bool| is_listed)
@@ -149,6 +159,17 @@ impl Auditor<'_> {
     pub(super) fn gap_at(&self, test: KnownTest, row: KnownRow) -> Gap {
         let (test, row) = (self.evidence.test(test), self.evidence.row(row));
         Gap::TestOnRow { test: test.id.clone(), row: row.id.clone() }
+    }
+
+    /// For a test that has passed on `row`.
+    pub(super) fn skipping_session(&self, test: KnownTest, row: KnownRow) -> Option<Gap> {
+        let latest = self.evidence.latest(test, row)?;
+        let skips_it = latest.result?.attempts.iter().any(|it| it.outcome == Outcome::Skipped);
+        let mut modules = self.evidence.modules_around(test).into_iter();
+        (skips_it || modules.any(|module| latest.visit.result_of(module).is_some())).then(|| {
+            let (test, row) = (self.evidence.test(test), self.evidence.row(row));
+            Gap::Session { test: test.id.clone(), row: row.id.clone() }
+        })
     }
 
     /// The unheard rows that may be in the slice.

@@ -9,11 +9,12 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::auditor::{AuditedRule, Auditor};
-use super::evidence::{KnownRow, KnownTest, RuleIndex, Sample};
+use super::evidence::{KnownRow, KnownTest, Sample};
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, caveat, listed};
 use super::presence::Presence;
 use crate::rule::Effect;
+use crate::rule::RuleIndex;
 use crate::text::{counted, some_of};
 use crate::verdict::Verdict;
 
@@ -79,7 +80,7 @@ impl Auditor<'_> {
         let rows = self.sort_rows(trial, &tests);
         let least_streak = rows.least_streak?;
         let gaps = match skip {
-            Skip::Rule(index) => self.gaps_of_skip(&self.rules[index.0], &tried),
+            Skip::Rule(index) => self.gaps_of_skip(&self.rules[index.index()], &tried),
             Skip::InCode { .. } => {
                 self.row_gaps(&tests.iter().map(|&test| &*self.evidence.test(test).suite).collect())
             }
@@ -116,7 +117,7 @@ impl Auditor<'_> {
         };
         match skip {
             Skip::Rule(index) => {
-                let audited = &self.rules[index.0];
+                let audited = &self.rules[index.index()];
                 if is_certain && let Some(best) = finding.conditions.first() {
                     let narrowed = audited.rule.when.clone().and(best.clone().negated());
                     finding.edit = Some(audited.edit(Some(narrowed)));

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::evidence::{Evidence, KnownTest, RuleIndex};
+use super::evidence::{Evidence, KnownTest};
 use super::sources::{SourceFile, Sources};
 use crate::pattern::PatternSet;
 use crate::redact::MASK;
+use crate::rule::RuleIndex;
 use crate::rule::{Rule, RuleSet};
 use crate::test_id;
 use crate::verdict::Verdict;
@@ -90,7 +91,7 @@ impl UnopenedFile {
     fn new(name: &str, suites: Vec<String>, source: Option<&SourceFile>, rules: &RuleSet) -> Self {
         let named_by = source.filter(|source| !source.tests.is_empty()).map(|source| {
             let naming = source.tests.iter().flat_map(|test| rules.naming(test));
-            naming.map(|index| RuleIndex(index as usize)).collect()
+            naming.collect()
         });
         Self { name: name.to_owned(), prefix: dotted_path(name) + ".", suites, named_by }
     }

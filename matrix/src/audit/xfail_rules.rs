@@ -54,6 +54,8 @@ impl Auditor<'_> {
             let heard = tracks.iter().filter(|track| track.series.trend != Trend::Silent);
             let heard: Vec<_> = heard.map(|track| (track.test, track.row)).collect();
             gaps.extend(self.gaps(audited, &heard));
+            let passing = tracks.iter().filter(|track| track.series.trend == Trend::Passing);
+            gaps.extend(passing.filter_map(|track| self.skipping_session(track.test, track.row)));
         }
         Xfail { form: Form::Rule(audited), tracks, gaps }
     }

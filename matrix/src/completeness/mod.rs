@@ -3,17 +3,20 @@
 //! | Function | Holds the matrix to |
 //! |---|---|
 //! | [`check`] | A plan: its rows, their suites, and what they expect of a runner |
-//! | [`check_sizes`] | Its baseline, from which no suite may have shrunk |
+//! | [`check_baseline`] | Its baseline, from which no suite may have shrunk |
 //! | [`check_jobs`] | How the test jobs ended |
+//! | [`check_run`] | The workflow run that publishes it |
 //!
 //! Each looks at every (row, suite) by itself, and only ever adds problems. So a matrix that somebody else
 //! merged can be checked again, and checking it twice changes nothing.
 
+mod jobs;
 mod sizes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub use sizes::check_sizes;
+pub use jobs::{Conclusion, JobsOfRows, check_jobs, check_run};
+pub use sizes::check_baseline;
 pub(crate) use sizes::sizes_to_keep;
 
 use crate::facts::Facts;
@@ -21,12 +24,19 @@ use crate::matrix::{Column, Matrix, NoteKind, ReportFacts, Role, Row, RowIndex, 
 use crate::plan::{Plan, PlannedRow, SecondHand};
 use crate::problem::{Problem, ProblemKind};
 use crate::report::Source;
-use crate::verdict::{Status, Verdict};
+use crate::verdict::Verdict;
+
+/// By row, the suites for which a report of another workflow run came.
+type OtherRuns = BTreeMap<String, BTreeSet<String>>;
 
 /// Makes each row that `plan` requires vote, and adds what any row lacks. No vote is taken away.
 pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
     matrix.planned |= plan.is_some();
-    let unplanned = if plan.is_none() { rows_of_other_runs(matrix) } else { Vec::new() };
+    let mut other_runs = OtherRuns::new();
+    for note in matrix.notes.iter().filter(|note| note.kind == NoteKind::OtherRun) {
+        other_runs.entry(note.row.clone()).or_default().insert(note.suite.clone());
+    }
+    let unplanned = if plan.is_none() { rows_of(&other_runs) } else { Vec::new() };
     let wanted = plan.map_or(&unplanned, |plan| &plan.rows);
     let places = add_missing_rows(matrix, wanted);
 
@@ -41,7 +51,7 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
         let Some(&RowIndex(row)) = places.get(&planned.id) else { continue };
         found[row] = mismatches(planned, &matrix.rows[row], &columns[row]);
         if !matrix.rows[row].problems.iter().any(|it| it.kind == ProblemKind::Infrastructure) {
-            found[row].extend(missing_suites(planned, &columns[row], matrix, &places));
+            found[row].extend(missing_suites(planned, &columns[row], &other_runs, &places));
         }
     }
     for (row, found) in found.iter_mut().enumerate() {
@@ -63,51 +73,15 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
     }
 }
 
-/// How the test jobs of a workflow ended, as GitHub has it.
-pub struct Jobs<'a> {
-    /// Of them all: `success`, `failure`, `cancelled` and so on.
-    pub ending: &'a str,
-    /// The rows whose own jobs are known not to have succeeded.
-    pub failed_rows: &'a [String],
-}
-
-/// A job can fail and leave no report, or only the good one of an earlier attempt.
-pub fn check_jobs(matrix: &mut Matrix, Jobs { ending, failed_rows }: &Jobs) {
-    let standings = matrix.standings();
-    if *ending == "success" || matrix.status_given(&standings) != Status::Passed {
-        return;
-    }
-    let mut is_explained = false;
-    for (row, standing) in matrix.rows.iter_mut().zip(standings) {
-        // A row with no vote fails its job too, but that neither cancels nor skips any.
-        is_explained |= standing.status != Status::Passed && *ending == "failure";
-        if row.votes() && failed_rows.contains(&row.id) {
-            let message = "its job did not succeed, and no report says why";
-            row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
-            is_explained = true;
-        }
-    }
-    if !is_explained {
-        let message = format!("the test jobs ended as `{ending}`, and no report says why");
-        matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
-    }
-}
-
 /// Without a plan, what reported in another run is all that shows what this one lacks.
-fn rows_of_other_runs(matrix: &Matrix) -> Vec<PlannedRow> {
-    let notes = matrix.notes.iter().filter(|note| note.kind == NoteKind::OtherRun);
-    let mut rows = Vec::<PlannedRow>::new();
-    for note in notes {
-        if rows.last().is_none_or(|last| last.id != note.row) {
-            let row = PlannedRow::new(note.row.clone(), <_>::default());
-            // Any kind of report will do.
-            rows.push(PlannedRow { declared: Some(Facts::default()), ..row });
-        }
-        if let Some(row) = rows.last_mut() {
-            row.suites.push(note.suite.clone());
-        }
-    }
-    rows
+fn rows_of(other_runs: &OtherRuns) -> Vec<PlannedRow> {
+    let each = other_runs.iter().map(|(row, suites)| PlannedRow {
+        suites: suites.iter().cloned().collect(),
+        // Any kind of report will do.
+        declared: Some(Facts::default()),
+        ..PlannedRow::new(row.clone(), <_>::default())
+    });
+    each.collect()
 }
 
 /// Returns the place of every row.
@@ -127,7 +101,7 @@ fn add_missing_rows(matrix: &mut Matrix, wanted: &[PlannedRow]) -> HashMap<Strin
 fn missing_suites(
     planned: &PlannedRow,
     columns: &[(&str, &Column)],
-    matrix: &Matrix,
+    other_runs: &OtherRuns,
     places: &HashMap<String, RowIndex>,
 ) -> Vec<Problem> {
     let missing = |suite: Option<&String>| {
@@ -135,11 +109,9 @@ fn missing_suites(
             .into_iter()
             .find(|how| places.contains_key(&how.extra_row(&planned.id)))
             .map(SecondHand::refusal);
-        let of_another_run = matrix.notes.iter().any(|note| {
-            note.kind == NoteKind::OtherRun
-                && note.row == planned.id
-                && suite.is_none_or(|suite| *suite == note.suite)
-        });
+        let suites = other_runs.get(&*planned.id);
+        let of_another_run =
+            suites.is_some_and(|all| suite.is_none_or(|suite| all.contains(suite)));
         let message = match turned_away {
             Some(cause) => format!("no report: {cause}"),
             None if of_another_run => "no report of this workflow run".to_owned(),

@@ -6,8 +6,13 @@
 //! no report. Otherwise one bad night would set the standard. Raising the suite's `epoch` starts afresh.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
-use crate::matrix::{Column, Invocation, LostSession, Matrix, Size, Suite, TestResult};
+use indexmap::IndexMap;
+
+use crate::matrix::{
+    Changes, Column, Invocation, LostSession, Matrix, Note, NoteKind, Size, Suite, TestResult,
+};
 use crate::plan::Plan;
 use crate::problem::{Problem, ProblemKind};
 use crate::test_id;
@@ -15,42 +20,51 @@ use crate::text::{counted, with_commas};
 
 /// The sizes that `baseline` holds `matrix` to. Tests that a rule has begun to skip are taken off.
 pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<Size> {
+    if baseline.problems.iter().any(|problem| problem.kind == ProblemKind::UnreadableBaseline) {
+        // Nothing says that it had not shrunk itself.
+        return Vec::new();
+    }
     let inherited = baseline.changes.iter().flat_map(|changes| &changes.sizes);
-    let mut sizes: indexmap::IndexMap<_, _> =
+    let mut sizes: IndexMap<_, _> =
         inherited.map(|size| ((size.row.as_str(), size.suite.as_str()), size.clone())).collect();
     for old_suite in &baseline.suites {
         let suite = matrix.suite(&old_suite.name);
-        let pairs = suite.map(|suite| test_id::pair(&suite.tests, &old_suite.tests));
+        let pairs =
+            suite.map(|suite| test_id::pair(&suite.tests, &old_suite.tests)).unwrap_or_default();
         let columns: HashMap<_, _> =
             suite.iter().flat_map(|it| matrix.columns_by_row(it)).collect();
         for old in &old_suite.columns {
-            let row = baseline.row(old);
-            let own = Size {
-                row: row.id.clone(),
-                suite: old_suite.name.clone(),
-                epoch: old.epoch,
-                tests: baseline.tests_run_in(old),
-                sessions: old.sessions.clone(),
-            };
-            let size = sizes.entry((&row.id, &old_suite.name)).or_insert_with(|| own.clone());
-            if size.epoch != old.epoch || !row.problems.iter().any(|it| it.concerns(&own.suite)) {
-                *size = own;
+            let (row, name) = (baseline.row(old), old_suite.name.as_str());
+            let passes_on = row.problems.iter().any(|problem| problem.concerns(name))
+                && sizes.get(&(&*row.id, name)).is_some_and(|size| size.epoch == old.epoch);
+            if !passes_on {
+                sizes.insert((&row.id, name), size_of(baseline, name, old));
             }
-            if let (Some(suite), Some(pairs), Some(new)) = (suite, &pairs, columns.get(&*row.id)) {
-                let ran = |test: usize| {
-                    baseline.result(old.cells[test]).is_some_and(|it| it.verdict().ran())
+            let Some((suite, new)) = suite.zip(columns.get(&*row.id)) else { continue };
+            let is_excused = |&&(now, before): &&(Option<usize>, Option<usize>)| {
+                let counted = match before.and_then(|test| baseline.result(old.cells[test])) {
+                    // Which tests made up an inherited size is not known.
+                    result if passes_on => !result.is_some_and(TestResult::was_skipped_by_rule),
+                    result => result.is_some_and(TestResult::was_started),
                 };
-                let excused = pairs.iter().filter(|&&(now, before)| {
-                    before.is_some_and(|before| {
-                        ran(before)
-                            && is_skipped_by_rule(matrix, suite, new, now, &old_suite.tests[before])
-                    })
-                });
-                size.tests = size.tests.saturating_sub(excused.count());
-            }
+                let id = before.map_or("", |test| &old_suite.tests[test]);
+                counted && is_skipped_by_rule(matrix, suite, new, now, id)
+            };
+            let size = &mut sizes[&(&*row.id, name)];
+            size.tests = size.tests.saturating_sub(pairs.iter().filter(is_excused).count());
         }
     }
     sizes.into_values().collect()
+}
+
+fn size_of(matrix: &Matrix, suite: &str, column: &Column) -> Size {
+    Size {
+        row: matrix.row(column).id.clone(),
+        suite: suite.to_owned(),
+        epoch: column.epoch,
+        tests: matrix.tests_run_in(column),
+        sessions: unpaired(&column.sessions, &column.idle_sessions),
+    }
 }
 
 /// Whether a rule skips the test `id`, or the file that it would have come from. `test` is its number in `suite`.
@@ -66,9 +80,25 @@ fn is_skipped_by_rule(
     test.and_then(result).or_else(of_file).is_some_and(TestResult::was_skipped_by_rule)
 }
 
-/// Holds a matrix that has been compared with a baseline to the baseline's sizes.
-pub fn check_sizes(matrix: &mut Matrix, plan: Option<&Plan>) {
-    let Some(mut changes) = matrix.changes.take() else { return };
+/// Gives a matrix the outcome of the search for its baseline, and holds it to that baseline's sizes.
+pub fn check_baseline(
+    matrix: &mut Matrix,
+    search: Result<Option<Changes>, impl Display>,
+    plan: Option<&Plan>,
+) {
+    matrix.lacks_baseline = matches!(search, Ok(None));
+    match search {
+        Ok(Some(changes)) => check_sizes(matrix, changes, plan),
+        Ok(None) => {}
+        Err(cause) => {
+            let message =
+                format!("the baseline cannot be read, so a suite may have shrunk: {cause}");
+            matrix.problems.push(Problem::new(ProblemKind::UnreadableBaseline, message));
+        }
+    }
+}
+
+fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
     let planned: HashMap<_, _> =
         plan.iter().flat_map(|it| &it.rows).map(|it| (&it.id, it)).collect();
     let rows: HashMap<_, _> =
@@ -83,77 +113,75 @@ pub fn check_sizes(matrix: &mut Matrix, plan: Option<&Plan>) {
     });
     let columns: HashMap<_, _> = columns.collect();
 
-    let mut found = Vec::new();
-    (changes.lost_sessions, changes.fewer_tests) = (Vec::new(), 0);
+    let (mut found, mut notes) = (Vec::new(), Vec::new());
+    (changes.lost_sessions, changes.lost_tests) = <_>::default();
     for size in &changes.sizes {
-        let Some(&at) = rows.get(&size.row) else { continue };
-        let (row, column) = (&matrix.rows[at], columns.get(&(&*size.row, &*size.suite)));
-        let has_other_trouble = row
-            .problems
-            .iter()
-            .any(|it| it.concerns(&size.suite) && it.kind != ProblemKind::Shrunk);
-        if has_other_trouble
-            || row.source.is_none()
-            || column.is_some_and(|it| it.epoch != size.epoch)
-        {
+        let (at, Size { row: id, suite, .. }) = (rows[&size.row], size);
+        let row = &matrix.rows[at];
+        let is_other_trouble = |it: &Problem| it.concerns(suite) && it.kind != ProblemKind::Shrunk;
+        if row.source.is_none() || row.problems.iter().any(is_other_trouble) {
             continue;
         }
-        let ran = column.map_or(0, |column| matrix.tests_run_in(column));
-        let lost = lost_sessions(&size.sessions, column.map_or(&[], |column| &column.sessions));
-        match shrinkage(size, column.is_some(), ran, lost.len()) {
-            Some(message) => {
-                found.push((at, Problem::new(ProblemKind::Shrunk, message).in_suite(&size.suite)));
-            }
-            None if row.votes() => {
-                changes.fewer_tests = changes.fewer_tests.max(size.tests.saturating_sub(ran));
-            }
-            None => {}
+        let now = columns.get(&(&**id, &**suite)).map(|column| size_of(matrix, suite, column));
+        if let Some(Size { epoch, .. }) = now.as_ref().filter(|now| now.epoch != size.epoch) {
+            let message = format!(
+                "sizes are not compared: the epoch is {epoch}, and the baseline's is {}",
+                size.epoch
+            );
+            notes.push(Note {
+                row: id.clone(),
+                suite: suite.clone(),
+                kind: NoteKind::OtherEpoch,
+                message,
+            });
+            continue;
         }
-        changes.lost_sessions.extend(lost.into_iter().map(|session| LostSession {
-            row: size.row.clone(),
-            suite: size.suite.clone(),
-            session: session.clone(),
-        }));
+        let lost = unpaired(&size.sessions, now.as_ref().map_or(&[], |now| &now.sessions));
+        if let Some(message) = shrinkage(size, now.as_ref(), lost.len()) {
+            found.push((at, Problem::new(ProblemKind::Shrunk, message).in_suite(suite)));
+        } else if let Some(now) = now.filter(|now| row.votes() && now.tests < size.tests) {
+            *changes.lost_tests.entry(id.clone()).or_default() += size.tests - now.tests;
+        }
+        let described = |session| LostSession { row: id.clone(), suite: suite.clone(), session };
+        changes.lost_sessions.extend(lost.into_iter().map(described));
     }
     for (at, problem) in found {
         matrix.rows[at].add_problems([problem]);
     }
+    matrix.notes.retain(|note| note.kind != NoteKind::OtherEpoch);
+    matrix.notes.extend(notes);
     matrix.changes = Some(changes);
 }
 
-fn shrinkage(size: &Size, is_reported: bool, ran: usize, lost_sessions: usize) -> Option<String> {
-    let remedy =
-        format!("if that is meant, set the suite's `epoch` to {}", size.epoch.saturating_add(1));
-    if !is_reported {
-        Some(
-            "no report, though the baseline has one; if that is meant, list the row's `suites`"
+fn shrinkage(before: &Size, now: Option<&Size>, lost_sessions: usize) -> Option<String> {
+    let Some(now) = now else {
+        return Some(
+            "no report, though the baseline has one; if that is meant, list the row's suites"
                 .into(),
-        )
-    } else if ran * 2 < size.tests {
-        Some(format!(
-            "{} ran, down from {}; {remedy}",
-            counted(ran, "test"),
-            with_commas(size.tests)
-        ))
+        );
+    };
+    let loss = if now.tests * 2 < before.tests {
+        format!("{} ran, down from {}", counted(now.tests, "test"), with_commas(before.tests))
     } else if lost_sessions > 0 {
-        Some(format!("it lacks {} of the baseline; {remedy}", counted(lost_sessions, "session")))
+        format!("{} of the baseline ran no test", counted(lost_sessions, "session"))
     } else {
-        None
-    }
+        return None;
+    };
+    let epoch = before.epoch.saturating_add(1);
+    Some(format!("{loss}; look for a new skip, or if this is meant, give the suite epoch: {epoch}"))
 }
 
-/// Those of `before` that have no twin in `now`.
-fn lost_sessions<'a>(before: &'a [Invocation], now: &[Invocation]) -> Vec<&'a Invocation> {
-    let (mut lost, mut unpaired): (Vec<_>, Vec<_>) =
-        (before.iter().collect(), now.iter().collect());
+/// Those of `sessions` that have no twin among `others`.
+fn unpaired(sessions: &[Invocation], others: &[Invocation]) -> Vec<Invocation> {
+    let (mut left, mut others): (_, Vec<_>) = (sessions.to_vec(), others.iter().collect());
     // Arguments change with seeds and temporary paths, so what is left over is paired by folder.
     let likenesses: [fn(&Invocation, &Invocation) -> bool; 2] =
         [|a, b| a == b, |a, b| a.folder == b.folder || a.harness != b.harness];
     for is_twin in likenesses {
-        lost.retain(|session| {
-            let twin = unpaired.iter().position(|other| is_twin(other, session));
-            twin.map(|twin| unpaired.swap_remove(twin)).is_none()
+        left.retain(|session| {
+            let twin = others.iter().position(|other| is_twin(other, session));
+            twin.map(|twin| others.swap_remove(twin)).is_none()
         });
     }
-    lost
+    left
 }

@@ -73,13 +73,9 @@ fn stray(text: &str, start: usize) -> SpanError {
     match rest.chars().next().unwrap_or(' ') {
         '"' | '\'' => SpanError::new(start..text.len(), "this quote is never closed"),
         stray => {
-            let mistake =
+            let error =
                 SpanError::new(start..start + stray.len_utf8(), format!("unexpected {stray:?}"));
-            if "“”‘’".contains(stray) {
-                mistake.help("use straight quotes")
-            } else {
-                mistake
-            }
+            if "“”‘’".contains(stray) { error.help("use straight quotes") } else { error }
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::yaml::{Document, Node, Shape, mapping};
 /// Reads the `text` of the file at `path`, checking every name and type. `devices` is not read: nobody saw them.
 pub fn declared_facts(text: &str, path: &Path) -> Result<Facts, InputError> {
     let document = Document::new(path, text);
-    declared(&document.tree()?).map_err(|mistake| document.locate(mistake))
+    declared(&document.tree()?).map_err(|error| document.locate(error))
 }
 
 mapping! {
@@ -36,17 +36,17 @@ fn declared(sheet: &Node) -> Result<Facts, SpanError> {
     if let Some(version) = sheet.get("version")
         && version.text()? != FactSheet::VERSION.to_string()
     {
-        return Err(version.mistake(newer_format("facts file", version.text()?)));
+        return Err(version.error(newer_format("facts file", version.text()?)));
     }
-    let declaration: Declaration = sheet.read().map_err(|mistake| {
-        if sheet.get("facts").is_some() { mistake } else { mistake.help(shape) }
-    })?;
+    let declaration: Declaration = sheet
+        .read()
+        .map_err(|error| if sheet.get("facts").is_some() { error } else { error.help(shape) })?;
     let mut facts = Facts::default();
     facts.unknown.extend(declaration.unknown.unwrap_or_default());
-    let listed = declaration.facts.ok_or_else(|| sheet.mistake("no `facts`").help(shape))?;
+    let listed = declaration.facts.ok_or_else(|| sheet.error("no `facts`").help(shape))?;
     for (key, value) in listed.entries()? {
         let (name, kind) = parse_fact_name(key.text()?)
-            .map_err(|mistake| SpanError { span: key.span.clone(), ..mistake })?;
+            .map_err(|error| SpanError { span: key.span.clone(), ..error })?;
         match typed(&name, kind, value)? {
             Some(value) => facts.set(&name, value),
             None => facts.explain_missing([&*name], "declared as null"),
@@ -62,7 +62,7 @@ fn typed(name: &str, kind: FactType, node: &Node) -> Result<Option<Value>, SpanE
         return Ok(can_be_absent.then_some(Value::Absent));
     }
     let text = node.text()?;
-    let wrong = || node.mistake(format!("`{name}` is {}, not `{text}`", kind.describe()));
+    let wrong = || node.error(format!("`{name}` is {}, not `{text}`", kind.describe()));
     Ok(Some(match kind {
         FactType::Bool => node.read::<bool>().map_err(|_| wrong())?.into(),
         FactType::Number => match (text.parse(), text.parse::<f64>()) {

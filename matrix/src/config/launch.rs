@@ -110,7 +110,7 @@ mapping! {
 impl Typed for Route {
     fn read(node: &Node) -> Result<Self, SpanError> {
         let wrong =
-            || node.mistake("expected `local`, or exactly one of `ssh`, `slurm` and `command`");
+            || node.error("expected `local`, or exactly one of `ssh`, `slurm` and `command`");
         if let Shape::Scalar(word) = &node.shape {
             return word.eq_ignore_ascii_case("local").then_some(Self::Local).ok_or_else(wrong);
         }
@@ -150,7 +150,7 @@ impl Typed for Ssh {
         };
         match host.filter(|host| !host.is_empty() && !host.starts_with('-')) {
             Some(host) => Ok(Self(Route::Ssh { host, options: options.unwrap_or_default() })),
-            None => Err(node.mistake("expected a host, such as ci@jetson")),
+            None => Err(node.error("expected a host, such as ci@jetson")),
         }
     }
 

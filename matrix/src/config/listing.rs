@@ -25,7 +25,7 @@ impl Typed for ListedSkips {
     fn read(node: &Node) -> Result<Self, SpanError> {
         let Entry { tests, reason } = node.read()?;
         if tests.is_none() && reason.is_none() {
-            return Err(node.mistake("this needs `tests`, `reason` or both"));
+            return Err(node.error("this needs `tests`, `reason` or both"));
         }
         let patterns = |tests: Vec<String>| {
             PatternSet::new(&tests.iter().map(String::as_str).collect::<Vec<_>>())

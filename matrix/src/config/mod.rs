@@ -97,7 +97,7 @@ impl Config {
         path: &Path,
         read_text: ReadText,
     ) -> Result<Self, InputError> {
-        let locate = |mistake| document.locate(mistake);
+        let locate = |error| document.locate(error);
         let (tree, mut sections) = (document.tree()?, Sections::default());
         let entries = tree.entries().map_err(locate)?.iter();
         let each = entries.map(|(key, value)| sections.read_entry(key, value).map_err(locate));
@@ -242,7 +242,7 @@ impl<'a> Reader<'a> {
             return Ok(Some(Condition::Constant(constant)));
         }
         let parsed = Condition::parse(node.text()?, &self.vocabulary);
-        parsed.map(Some).map_err(|mistake| node.relocate(mistake, &self.document.text))
+        parsed.map(Some).map_err(|error| node.relocate(error, &self.document.text))
     }
 
     /// Names of suites, which must be the config's own if it lists any.
@@ -253,7 +253,7 @@ impl<'a> Reader<'a> {
                 return Ok(name.clone());
             }
             let help = crate::text::suggestion(name, suites.keys().map(String::as_str));
-            Err(place.mistake(format!("unknown suite `{name}`")).help(help))
+            Err(place.error(format!("unknown suite `{name}`")).help(help))
         });
         each.collect()
     }

@@ -58,9 +58,8 @@ impl Reader<'_> {
         settings: &Settings,
         groups: &[&str],
     ) -> Result<PlannedRow, InputError> {
-        let (mut row, facts_file) = self
-            .fields(entries, settings, groups)
-            .map_err(|mistake| self.document.locate(mistake))?;
+        let (mut row, facts_file) =
+            self.fields(entries, settings, groups).map_err(|error| self.document.locate(error))?;
         if let Some(file) = facts_file {
             let path = self.config.folder().join(file);
             row.declared = Some(declared_facts(&(self.read_text)(&path)?, &path)?);
@@ -132,9 +131,9 @@ fn refuse_typo(key: &Node, name: &str) -> Result<(), SpanError> {
         |meant: &&str| strsim::osa_distance(&name.to_lowercase(), meant) <= meant.len() / 4;
     let ours = RowKeys::KEYS.iter().chain(LaunchKeys::KEYS).copied();
     match name.contains(char::is_lowercase).then(|| closest(name, ours)).flatten().filter(is_near) {
-        Some(meant) => Err(key
-            .mistake(format!("unknown key `{name}`"))
-            .help(format!("did you mean `{meant}`?"))),
+        Some(meant) => {
+            Err(key.error(format!("unknown key `{name}`")).help(format!("did you mean `{meant}`?")))
+        }
         None => Ok(()),
     }
 }
@@ -147,7 +146,7 @@ pub(super) fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), S
             if let Some(number) = name.rsplit('.').next().filter(|last| is_version(last)) =>
         {
             return Err(value
-                .mistake(format!("`{number}` has no value"))
+                .error(format!("`{number}` has no value"))
                 .help("a version has a point, not a comma"));
         }
         Shape::Null => {}

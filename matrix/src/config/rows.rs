@@ -75,7 +75,7 @@ impl Typed for RowList {
 }
 
 pub(super) fn parse(section: &RowsSection, reader: &Reader) -> Result<Vec<PlannedRow>, InputError> {
-    let locate = |mistake| reader.document.locate(mistake);
+    let locate = |error| reader.document.locate(error);
     let mut rows = Rows::new(reader);
     match section {
         RowsSection::File(file) => return from_file(file, &Settings::default(), reader),
@@ -120,7 +120,7 @@ impl RowSettings {
         let keys = row_keys.unwrap_or_default();
         match self.id.iter().flatten().find(|key| !keys.contains(&key.value)) {
             Some(key) => Err(key
-                .mistake(format!("no row has the key `{}`", key.value))
+                .error(format!("no row has the key `{}`", key.value))
                 .help(crate::text::suggestion(&key.value, keys.iter().map(String::as_str)))),
             None => Ok(()),
         }
@@ -143,7 +143,7 @@ pub(super) fn read_matrix_file(
     rows.add_groups(&tree, settings, &[])?;
     if rows.by_id.is_empty() && !matches!(tree.shape, Shape::List(_)) {
         let help = "expected a list of rows, alone or under platforms and tiers such as `linux: {nightly: [...]}`";
-        return Err(document.locate(tree.mistake("this file holds no rows").help(help)));
+        return Err(document.locate(tree.error("this file holds no rows").help(help)));
     }
     Ok(rows
         .by_id
@@ -158,7 +158,7 @@ pub(super) fn named_by(
     config: &Config,
     read_text: ReadText,
 ) -> Result<PlannedRow, InputError> {
-    let locate = |mistake| argument.locate(mistake);
+    let locate = |error| argument.locate(error);
     let known = |id: &str| config.rows.iter().find(|row| row.id == id).cloned();
     if !argument.text.starts_with('{') {
         let id = &argument.text;
@@ -193,8 +193,8 @@ impl<'a> Rows<'a> {
         Self { reader, by_id: IndexMap::new(), bytes: 0, is_full: false }
     }
 
-    fn locate(&self, mistake: SpanError) -> InputError {
-        self.reader.document.locate(mistake)
+    fn locate(&self, error: SpanError) -> InputError {
+        self.reader.document.locate(error)
     }
 
     /// Adds the rows of the section's `file` and `axes`, less those of its `exclude`.
@@ -211,7 +211,7 @@ impl<'a> Rows<'a> {
             self.add_product(axes, settings)?;
         }
         let excluded = section.exclude.iter().flatten();
-        let each = excluded.map(|node| self.exclude(node).map_err(|mistake| self.locate(mistake)));
+        let each = excluded.map(|node| self.exclude(node).map_err(|error| self.locate(error)));
         InputError::gather(each).map(drop)
     }
 
@@ -225,7 +225,7 @@ impl<'a> Rows<'a> {
         match &node.shape {
             Shape::Map(entries) => {
                 let each = entries.iter().map(|(key, value)| {
-                    let group = key.text().map_err(|mistake| self.locate(mistake))?;
+                    let group = key.text().map_err(|error| self.locate(error))?;
                     let inner = if group == "include" {
                         groups.to_vec()
                     } else {
@@ -252,14 +252,14 @@ impl<'a> Rows<'a> {
         groups: &[&str],
     ) -> Result<(), InputError> {
         let each = list.items().iter().map(|item| {
-            let entries = item.entries().map_err(|mistake| self.locate(mistake))?;
+            let entries = item.entries().map_err(|error| self.locate(error))?;
             self.add(entries, settings, groups, item)
         });
         InputError::gather(each).map(drop)
     }
 
     fn add_product(&mut self, axes: &Node, settings: &Settings) -> Result<(), InputError> {
-        let entries = axes.entries().map_err(|mistake| self.locate(mistake))?;
+        let entries = axes.entries().map_err(|error| self.locate(error))?;
         let mut count = 1;
         for (key, values) in entries {
             count *= values.items().len();
@@ -268,7 +268,7 @@ impl<'a> Rows<'a> {
                 1..=MAX_ROWS => continue,
                 _ => format!("the axes make more than {MAX_ROWS} rows"),
             };
-            return Err(self.locate(key.mistake(refusal)));
+            return Err(self.locate(key.error(refusal)));
         }
         (0..count).try_for_each(|number| {
             // The last axis changes fastest.
@@ -289,7 +289,7 @@ impl<'a> Rows<'a> {
         self.by_id
             .retain(|_, row| !excluded.iter().all(|(key, value)| row.keys.get(key) == Some(value)));
         if excluded.is_empty() || self.by_id.len() == before {
-            return Err(node.mistake("this `exclude` matches no row"));
+            return Err(node.error("this `exclude` matches no row"));
         }
         Ok(())
     }
@@ -312,9 +312,9 @@ impl<'a> Rows<'a> {
                 "more than {MAX_ROWS} rows, or {} MiB in all of them",
                 MAX_TEXT_BYTES >> 20
             );
-            return Err(self.locate(place.mistake(refusal)));
+            return Err(self.locate(place.error(refusal)));
         }
-        self.insert(row, place).map_err(|mistake| self.locate(mistake))
+        self.insert(row, place).map_err(|error| self.locate(error))
     }
 
     /// A row that several tiers list is one row.
@@ -328,7 +328,7 @@ impl<'a> Rows<'a> {
             row.tiers.is_empty() || row.tiers.iter().any(|tier| twin.is_in_tier(tier));
         if shares_a_tier || twin.keys != row.keys {
             return Err(place
-                .mistake(format!("duplicate row `{}`", row.id))
+                .error(format!("duplicate row `{}`", row.id))
                 .help("each row needs an id of its own"));
         }
         twin.tiers.extend(row.tiers);

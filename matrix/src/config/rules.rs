@@ -65,7 +65,7 @@ pub(super) fn parse(
 ) -> Result<Vec<Rule>, InputError> {
     let each = entries.into_iter().map(|entry| {
         let rules = entry.and_then(|entry| rules_of(&entry, reader));
-        rules.map_err(|mistake| reader.document.locate(mistake))
+        rules.map_err(|error| reader.document.locate(error))
     });
     Ok(InputError::gather(each)?.into_iter().flatten().collect())
 }
@@ -77,11 +77,11 @@ fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Spa
     let (selector, effects) = (entry.selector(reader)?, entry.effects(reader)?);
     if selector == Selector::default() {
         let help = "add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all";
-        return Err(place.mistake("this rule does not say which tests it is about").help(help));
+        return Err(place.error("this rule does not say which tests it is about").help(help));
     }
     if effects.is_empty() {
         let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`";
-        return Err(place.mistake("this rule has no effect").help(help));
+        return Err(place.error("this rule has no effect").help(help));
     }
     let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
     for (when, effect) in effects {
@@ -101,7 +101,7 @@ fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Spa
 fn date(date: &Placed<String>) -> Result<String, SpanError> {
     match humantime::parse_rfc3339(&format!("{}T00:00:00Z", date.value)) {
         Ok(_) => Ok(date.value.clone()),
-        Err(_) => Err(date.mistake(format!("`{}` is not a date such as 2027-03-31", date.value))),
+        Err(_) => Err(date.error(format!("`{}` is not a date such as 2027-03-31", date.value))),
     }
 }
 
@@ -114,7 +114,7 @@ fn selected<T>(
     let Some(list) = list else { return Ok(Vec::new()) };
     let names: Vec<_> = names(&list.value)?.iter().map(|name| name.trim().to_owned()).collect();
     if names.is_empty() || names.iter().any(String::is_empty) {
-        return Err(list.mistake(format!("`{key}` is empty")));
+        return Err(list.error(format!("`{key}` is empty")));
     }
     Ok(names)
 }
@@ -128,7 +128,7 @@ fn refinement<'a, T>(
     match value {
         Some(stray) if effects.iter().all(|(_, effect)| effect.is_none()) => {
             let names: Vec<_> = effects.iter().map(|&(name, _)| name).collect();
-            Err(stray.mistake(format!("`{key}` needs `{}` in the same rule", names.join("` or `"))))
+            Err(stray.error(format!("`{key}` needs `{}` in the same rule", names.join("` or `"))))
         }
         _ => Ok(value.map(|placed| &placed.value)),
     }
@@ -158,8 +158,8 @@ impl RuleEntry {
         if let (Some(kinds), Some(_)) = (&self.fails, &self.flaky)
             && fails.kinds.iter().any(|kind| kind.is_fatal())
         {
-            let mistake = kinds.mistake("a crash, time-out or poisoning is never tried again");
-            return Err(mistake.help("expect it with `xfail` and `strict: false`"));
+            let error = kinds.error("a crash, time-out or poisoning is never tried again");
+            return Err(error.help("expect it with `xfail` and `strict: false`"));
         }
 
         let condition = |raw: &Option<_>| reader.condition(raw.as_ref());

@@ -42,7 +42,7 @@ pub(super) struct Name(pub(super) String);
 
 impl Typed for Name {
     fn read(node: &Node) -> Result<Self, SpanError> {
-        parse_name(node.text()?).map(Self).map_err(|cause| node.mistake(cause))
+        parse_name(node.text()?).map(Self).map_err(|cause| node.error(cause))
     }
 
     fn schema() -> Value {
@@ -52,7 +52,7 @@ impl Typed for Name {
 
 impl Typed for Duration {
     fn read(node: &Node) -> Result<Self, SpanError> {
-        parse_duration(node.text()?).map_err(|cause| node.mistake(cause))
+        parse_duration(node.text()?).map_err(|cause| node.error(cause))
     }
 
     fn schema() -> Value {
@@ -63,7 +63,7 @@ impl Typed for Duration {
 impl Typed for Expression {
     fn read(node: &Node) -> Result<Self, SpanError> {
         let text = node.text()?.trim_end_matches('\n');
-        Self::new(text).map_err(|cause| node.mistake(cause))
+        Self::new(text).map_err(|cause| node.error(cause))
     }
 
     fn schema() -> Value {
@@ -93,7 +93,7 @@ impl Typed for Command {
             Shape::Scalar(line) => split(line, node)?,
             _ => node.read()?,
         };
-        if words.is_empty() { Err(node.mistake("the command is empty")) } else { Ok(Self(words)) }
+        if words.is_empty() { Err(node.error("the command is empty")) } else { Ok(Self(words)) }
     }
 
     fn schema() -> Value {
@@ -103,11 +103,11 @@ impl Typed for Command {
 
 fn split(line: &str, place: &Node) -> Result<Vec<String>, SpanError> {
     const OPERATORS: [&str; 6] = ["&&", "||", "|", ";", ">", "<"];
-    let words = shlex::split(line)
-        .ok_or_else(|| place.mistake("a quote in this command is never closed"))?;
+    let words =
+        shlex::split(line).ok_or_else(|| place.error("a quote in this command is never closed"))?;
     match words.iter().find(|word| OPERATORS.contains(&word.as_str())) {
         Some(operator) => Err(place
-            .mistake(format!("`{operator}` needs a shell, and none runs this command"))
+            .error(format!("`{operator}` needs a shell, and none runs this command"))
             .help("write [sh, -c, \"...\"]")),
         None => Ok(words),
     }

@@ -1,5 +1,7 @@
 //! How a matrix differs from its baseline, as the matrix stores it. `crate::compare` finds it out.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +18,9 @@ pub struct Changes {
     /// What each (row, suite) is held to.
     #[serde(default)]
     pub sizes: Vec<Size>,
-    /// The most by which a (row, suite) that votes falls short of that, without being incomplete.
+    /// For each row that votes, how many tests it falls short of that by, without being incomplete.
     #[serde(default)]
-    pub fewer_tests: usize,
+    pub lost_tests: BTreeMap<String, usize>,
 }
 
 /// How much a suite ran on a row, the last time that it was complete.

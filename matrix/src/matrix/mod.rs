@@ -43,11 +43,14 @@ pub struct Matrix {
     pub notes: Vec<Note>,
     #[serde(default)]
     pub earlier_failures: Vec<EarlierFailure>,
+    /// Whether a baseline was looked for, and there is none.
+    #[serde(default)]
+    pub lacks_baseline: bool,
     /// How it differs from the baseline that it was merged with.
     pub changes: Option<Changes>,
 }
 
-/// Why a report does not count, or still does. It has no bearing on the status.
+/// What a reader should know of how a (row, suite) was judged. It has no bearing on the status.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Note {
     pub row: String,
@@ -65,6 +68,8 @@ pub enum NoteKind {
     OtherRun,
     /// A later attempt did not cover an earlier one, so both count.
     NotReplaced,
+    /// The epoch is not the baseline's, so sizes are not compared.
+    OtherEpoch,
 }
 
 /// A failure or problem of an attempt that a later one has replaced.
@@ -128,6 +133,9 @@ pub struct Column {
     #[serde(default)]
     pub epoch: u32,
     pub sessions: Vec<Invocation>,
+    /// Those of `sessions` in which the suite itself skipped every test.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle_sessions: Vec<Invocation>,
     /// Of each distinct report. Empty where all have the row's facts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<ReportFacts>,
@@ -236,12 +244,12 @@ impl Matrix {
         })
     }
 
-    pub fn column<'a>(&self, suite: &'a Suite, row: &str) -> Option<&'a Column> {
-        suite.columns.iter().find(|column| self.row(column).id == row)
-    }
-
     pub fn row(&self, column: &Column) -> &Row {
         &self.rows[column.row.0]
+    }
+
+    pub fn reported_rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.source.is_some())
     }
 
     pub fn suite(&self, name: &str) -> Option<&Suite> {
@@ -264,7 +272,7 @@ impl Matrix {
     }
 
     pub(crate) fn tests_run_in(&self, column: &Column) -> usize {
-        self.results_in(column).filter(|result| result.verdict().ran()).count()
+        self.results_in(column).filter(|result| result.was_started()).count()
     }
 
     /// The suite and number of the test `id`.
@@ -407,7 +415,7 @@ impl TestResult {
     }
 
     fn rule<'a>(&self, rules: &'a [Rule]) -> Option<&'a Rule> {
-        rules.get(self.judgement.rule? as usize)
+        rules.get(self.judgement.rule?.index())
     }
 
     /// Why it is what it is, in a line.
@@ -440,6 +448,13 @@ impl TestResult {
             .clone()
             .find(|failure| Verdict::from(failure.kind) == self.verdict())
             .or_else(|| failures.next())
+    }
+
+    /// As [`Verdict::ran`], but for pytest's `xfail(run=False)`, which is a skip by another name.
+    pub(crate) fn was_started(&self) -> bool {
+        let is_unrun =
+            |it: &Observation| it.outcome == Outcome::Xfailed && it.reason.starts_with("[NOTRUN]");
+        self.verdict().ran() && !self.attempts.iter().all(is_unrun)
     }
 
     pub fn was_skipped_by_rule(&self) -> bool {

@@ -2,7 +2,8 @@
 //!
 //! What one job reported for a suite in one attempt is a *batch*: several reports, if the job calls `run`
 //! several times. Later attempts of that job replace a batch as a whole, and only if they *cover* it: they
-//! have as many reports, and ran each of its tests as often. Otherwise both count, and the worst verdict stands.
+//! have as many reports, ran each of its tests as often, and in a workflow with the same commands. Otherwise
+//! both count, and the worst verdict stands.
 //!
 //! | Attempt 1 | Attempt 2 | Counts |
 //! |---|---|---|
@@ -57,13 +58,13 @@ pub(super) fn drop_replaced(row: &mut RowFiles, names: &[String]) -> Vec<Note> {
                         }
                         continue;
                     }
-                    Err(Gap::NotRunAgain) => {}
+                    Err(NotCovered::NotRunAgain) if !has_later_namesake(&row.files[batch[0]], &row.files) => {}
                     Err(_) if !has_trouble(&files(&batch)) => {}
-                    Err(gap) => notes.push(Note {
+                    Err(why) => notes.push(Note {
                         row: row.id.clone(),
                         suite: suite.clone(),
                         kind: NoteKind::NotReplaced,
-                        message: format!("attempt {attempt} still counts, since {gap}"),
+                        message: format!("attempt {attempt} still counts, since {why}; run it again whole, or delete its reports"),
                     }),
                 }
                 kept.extend(batch);
@@ -77,8 +78,13 @@ pub(super) fn drop_replaced(row: &mut RowFiles, names: &[String]) -> Vec<Note> {
 
 /// They have no vote, so nothing is lost with an earlier one.
 fn keep_latest_challenges(challenges: &mut Vec<ResultFile>) {
-    let latest = challenges.iter().map(|file| file.header.attempt).max();
-    challenges.retain(|file| Some(file.header.attempt) == latest);
+    let unit = |header: &Header| (header.suite.clone(), header.job.clone(), header.shard);
+    let mut latest = BTreeMap::new();
+    for ResultFile { header, .. } in &*challenges {
+        let attempt = latest.entry(unit(header)).or_insert(0);
+        *attempt = header.attempt.max(*attempt);
+    }
+    challenges.retain(|file| file.header.attempt == latest[&unit(&file.header)]);
 }
 
 /// Outside CI, a command that comes twice was tried twice, and need not be run twice again.
@@ -90,6 +96,36 @@ fn without_repeats<'a>(batch: &[&'a ResultFile]) -> Vec<&'a ResultFile> {
             && later.any(|other| other.header.command == *command)
     };
     batch.iter().copied().filter(|file| !is_repeated(&file.header)).collect()
+}
+
+/// Whether a reader may take some other file for the re-run of this one.
+fn has_later_namesake(ResultFile { header, .. }: &ResultFile, all: &[ResultFile]) -> bool {
+    let mut others = all.iter().map(|other| &other.header);
+    others.any(|it| {
+        it.attempt > header.attempt && (&it.suite, it.shard) == (&header.suite, header.shard)
+    })
+}
+
+/// The words of a command that a re-run of the same step repeats.
+fn lasting_words(header: &Header) -> Vec<String> {
+    let mut follows_seed = false;
+    let each = header.command.iter().filter(|word| {
+        let is_seed = std::mem::replace(&mut follows_seed, word.ends_with("seed"));
+        // Temporary and working folders differ from runner to runner.
+        let has_path = word.starts_with('/') || word.contains("=/") || word.contains(":\\");
+        !is_seed && !has_path && !word.to_lowercase().contains("seed")
+    });
+    each.cloned().collect()
+}
+
+/// Whether `later` may be the same step as `earlier`. Either may have its attempt's number in a word.
+fn is_same_step(earlier: &Header, later: &Header) -> bool {
+    let attempts = [earlier.attempt, later.attempt].map(|attempt| attempt.to_string());
+    let [earlier, later] = [earlier, later].map(|header| {
+        let words = lasting_words(header).join(" ");
+        words.replace(&attempts[0], "#").replace(&attempts[1], "#")
+    });
+    earlier == later
 }
 
 fn shares_a_command(batch: &[&ResultFile], later: &[&ResultFile]) -> bool {
@@ -104,9 +140,11 @@ fn has_trouble(batch: &[&ResultFile]) -> bool {
 
 /// Why later attempts do not cover a batch.
 #[derive(Debug, thiserror::Error)]
-enum Gap {
-    #[error("it was not run again")]
+enum NotCovered {
+    #[error("its job was not run again, and another job does not replace it")]
     NotRunAgain,
+    #[error("the re-run has another command than {0}")]
+    Command(String),
     #[error("it has {} and the re-run only {later}", counted(*earlier, "report"))]
     Reports { earlier: usize, later: usize },
     #[error("the re-run did not repeat {} of it, such as {example}", counted(*count, "test"))]
@@ -148,42 +186,56 @@ fn tally(files: &[&ResultFile]) -> Tally {
 /// What later attempts have, and have not yet used to replace a batch.
 struct Cover<'a> {
     names: &'a [String],
+    headers: Vec<&'a Header>,
     reports: BTreeMap<Option<Shard>, usize>,
     tests: Tally,
-    /// The names of all their tests that ran.
-    ran: BTreeSet<&'a str>,
+    /// The names of all the tests that they collected.
+    collected: BTreeSet<&'a str>,
 }
 
 impl<'a> Cover<'a> {
-    fn of(later: &[&ResultFile], names: &'a [String]) -> Self {
+    fn of(later: &[&'a ResultFile], names: &'a [String]) -> Self {
         let mut reports = BTreeMap::new();
         for report in later.iter().filter(|file| file.input.is_report) {
             *reports.entry(report.header.shard).or_default() += 1;
         }
         let tests = tally(later);
-        let ran = tests.iter().filter(|(_, times)| times.ran > 0);
-        let ran = ran.map(|((name, _), _)| names[name.index()].as_str()).collect();
-        Self { names, reports, tests, ran }
+        let collected = tests.keys().map(|(name, _)| names[name.index()].as_str()).collect();
+        Self {
+            names,
+            headers: later.iter().map(|file| &file.header).collect(),
+            reports,
+            tests,
+            collected,
+        }
     }
 
     /// Uses up what it takes to replace `batch`, if all of that is there.
-    fn take(&mut self, batch: &[&ResultFile]) -> Result<(), Gap> {
+    fn take(&mut self, batch: &[&ResultFile]) -> Result<(), NotCovered> {
         let shard = batch[0].header.shard;
         let count = |shard: Option<Shard>| shard.map(|shard| shard.count);
         let in_another_split =
             self.reports.iter().filter(|(other, _)| count(**other) != count(shard));
         let later = self.reports.get(&shard).or(in_another_split.map(|(_, reports)| reports).min());
-        let later = *later.ok_or(Gap::NotRunAgain)?;
+        let later = *later.ok_or(NotCovered::NotRunAgain)?;
         let earlier = batch.iter().filter(|file| file.input.is_report).count();
         if later < earlier {
-            return Err(Gap::Reports { earlier, later });
+            return Err(NotCovered::Reports { earlier, later });
+        }
+
+        // The legs of a workflow's matrix are all one job, and may run the same tests in different ways.
+        let of_jobs = batch.iter().map(|file| &file.header).filter(|header| header.job.is_some());
+        for header in of_jobs.filter(|_| self.reports.contains_key(&shard)) {
+            if !self.headers.iter().any(|later| is_same_step(header, later)) {
+                return Err(NotCovered::Command(header.command.join(" ")));
+            }
         }
 
         let needed = tally(batch);
         let lacking = needed.iter().filter(|&(test, &times)| !self.has(*test, times));
         let lacking: Vec<_> = lacking.map(|((name, _), _)| &self.names[name.index()]).collect();
         if let Some(&example) = lacking.iter().min() {
-            return Err(Gap::Tests { count: lacking.len(), example: example.clone() });
+            return Err(NotCovered::Tests { count: lacking.len(), example: example.clone() });
         }
         for (test, times) in needed {
             if let Some(left) = self.tests.get_mut(&test) {
@@ -198,12 +250,13 @@ impl<'a> Cover<'a> {
         let left = self.tests.get(&test).copied().unwrap_or_default();
         let is_repeated = left.ran >= needed.ran
             && left.ran + left.did_not_run >= needed.ran + needed.never_finished;
-        is_repeated || needed.is_collection_error && self.ran_inside(&self.names[test.0.index()])
+        is_repeated
+            || needed.is_collection_error && self.collected_inside(&self.names[test.0.index()])
     }
 
     /// Once a file imports, its tests take the place of its own name.
-    fn ran_inside(&self, file: &str) -> bool {
-        let mut rests = self.ran.range(file..).map_while(|name| name.strip_prefix(file));
+    fn collected_inside(&self, file: &str) -> bool {
+        let mut rests = self.collected.range(file..).map_while(|name| name.strip_prefix(file));
         rests.any(|rest| rest.starts_with([':', '.', '/']))
     }
 }

@@ -7,16 +7,13 @@ use indexmap::IndexSet;
 
 use super::file::{Attempt, NameId, Relation, ResultFile, Session};
 use super::roster::RowFiles;
+use super::sessions::{facts_beyond, invocations};
 use super::spellings::{TestId, Tests};
 use crate::config::Config;
 use crate::facts::Facts;
 use crate::mask::MaskedIds;
-use crate::matrix::{
-    Cell, Challenge, Column, EarlierFailure, Invocation, ReportFacts, ResultId, RowIndex,
-    TestResult,
-};
+use crate::matrix::{Cell, Challenge, Column, EarlierFailure, ResultId, RowIndex, TestResult};
 use crate::observation::{Observation, Outcome};
-use crate::report::Source;
 use crate::rule::{Expectation, RuleSet};
 use crate::verdict::judge;
 
@@ -68,7 +65,8 @@ impl Judge<'_> {
         Column {
             row: index,
             epoch: epochs.chain(configured).max().unwrap_or(0),
-            sessions: invocations(&files),
+            sessions: invocations(&files, |_, _| true),
+            idle_sessions: invocations(&files, |file, session| self.is_idle(file, session)),
             facts: facts_beyond(machine, &files),
             challenges: challenges.flat_map(|file| self.challenges(file)).collect(),
             cells: self.cells(&files, results),
@@ -85,14 +83,13 @@ impl Judge<'_> {
             let mut place = |Judged { name, result, ms }, results: &Results| {
                 let test = self.tests.of(name);
                 is_reported[test.index()] |= file.input.is_report;
-                let is_same_run = match file.relation {
+                let is_known = is_reported[test.index()];
+                let is_copy = match file.relation {
                     Relation::Independent => false,
-                    Relation::SameJob => !self.tests.is_guess(name),
-                    Relation::SameSession => true,
+                    Relation::SameJob => is_known && !self.tests.is_guess(name),
+                    Relation::SameSession => is_known || masked.hide(self.tests.stored_id(test)),
                 };
-                if is_same_run
-                    && (is_reported[test.index()] || masked.hide(self.tests.stored_id(test)))
-                {
+                if is_copy {
                     return;
                 }
                 let cell = &mut cells[test.index()];
@@ -115,18 +112,32 @@ impl Judge<'_> {
         cells
     }
 
-    /// The JUnit file beside a report has the real ids of the tests that the report has masked.
+    /// Whether the suite itself skipped all of a session's tests. A shard's may all be of one kind.
+    fn is_idle(&self, file: &ResultFile, session: &Session) -> bool {
+        let has_run =
+            session.attempts.iter().any(|attempt| file.observation(attempt).outcome.ran());
+        if has_run || file.header.shard.is_some() {
+            return false;
+        }
+        let mut is_meant = false;
+        self.session(file, session, &mut Results::default(), |judged, results| {
+            is_meant |= results.get(judged.result).was_skipped_by_rule();
+        });
+        !is_meant
+    }
+
+    /// A session's own JUnit file has the real ids of the tests that the report has masked.
     fn masked_ids(&self, files: &[&ResultFile]) -> MaskedIds {
-        let has_junit = files.iter().any(|file| !file.is_independent());
+        let has_junit = files.iter().any(|file| file.relation == Relation::SameSession);
         let reports = files.iter().filter(|file| has_junit && file.input.is_report);
         let names = reports.flat_map(|file| &file.sessions).flat_map(|session| &session.names);
         MaskedIds::among(names.map(|&name| self.tests.stored_id(self.tests.of(name))))
     }
 
-    /// What failed in the attempts that have been replaced.
+    /// What failed in the attempts that have been replaced. JUnit beside a report would repeat it unmasked.
     pub(super) fn earlier_failures(&self, row: &RowFiles) -> Vec<EarlierFailure> {
         let mut failures = IndexSet::new();
-        for file in row.replaced.iter().filter(|file| file.relation != Relation::SameSession) {
+        for file in row.replaced.iter().filter(|file| file.is_independent()) {
             let failure = |test: Option<&str>, message| EarlierFailure {
                 row: row.id.clone(),
                 suite: file.header.suite.clone(),
@@ -200,58 +211,6 @@ impl Judge<'_> {
             }
         }
     }
-}
-
-/// The sessions of a suite. Shards are one session between them, and a partial re-run adds none.
-fn invocations(files: &[&ResultFile]) -> Vec<Invocation> {
-    let first_shard = files.first().and_then(|file| file.header.shard);
-    let mut attempts = BTreeMap::<u32, Vec<Invocation>>::new();
-    for file in files.iter().filter(|it| it.is_independent() && it.header.shard == first_shard) {
-        let known = attempts.entry(file.header.attempt).or_default();
-        let of_other_files = known.len();
-        for Session { info, .. } in &file.sessions {
-            let invocation = Invocation {
-                harness: info.harness.clone(),
-                folder: info.folder.clone(),
-                arguments: info.arguments.clone(),
-            };
-            let is_repeat = match file.header.source {
-                // Nothing tells how many commands wrote bare JUnit files.
-                Source::Unverified => known.contains(&invocation),
-                // Only within one job of a workflow is the same command surely another session.
-                _ => file.header.job.is_none() && known[..of_other_files].contains(&invocation),
-            };
-            if !is_repeat {
-                known.push(invocation);
-            }
-        }
-    }
-    // Attempts that ran different jobs add up.
-    let mut all = Vec::new();
-    for mut sessions in attempts.into_values() {
-        sessions.retain(|session| !all.contains(session));
-        all.extend(sessions);
-    }
-    all
-}
-
-/// The facts of each report and its sessions, as far as they are not the row's. Mostly there are none.
-fn facts_beyond(row: &Facts, files: &[&ResultFile]) -> Vec<ReportFacts> {
-    let mut all = Vec::new();
-    for file in files.iter().filter(|file| file.is_independent()) {
-        let shared = Facts::agreed(file.sessions.iter().map(|session| &session.info.python));
-        let machine = shared.with(&file.header.machine);
-        let sessions = file.sessions.iter().map(|session| file.facts(session).patch_of(&machine));
-        let mut sessions: Vec<_> = sessions.collect();
-        if sessions.iter().all(Facts::is_empty) {
-            sessions.clear();
-        }
-        let facts = ReportFacts { machine: machine.patch_of(row), sessions };
-        if !all.contains(&facts) {
-            all.push(facts);
-        }
-    }
-    if all == [ReportFacts::default()] { Vec::new() } else { all }
 }
 
 fn result_of(chain: &[Attempt], file: &ResultFile, expectation: &Expectation) -> TestResult {

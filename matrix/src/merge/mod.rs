@@ -17,6 +17,7 @@ mod judging;
 mod problems;
 mod roster;
 mod runs;
+mod sessions;
 mod spellings;
 
 use std::io::{self, Read};
@@ -27,11 +28,12 @@ pub use runs::Runs;
 
 use crate::completeness;
 use crate::config::Config;
-use crate::matrix::{MAX_CELLS, Matrix};
+use crate::matrix::{MAX_CELLS, Matrix, NoteKind};
 use crate::plan::Plan;
 use crate::redact::Redactor;
 use crate::rule::RuleSet;
 use crate::text::with_commas;
+use crate::verdict::Status;
 
 #[derive(Clone, Copy)]
 pub struct MergeOptions<'a> {
@@ -113,12 +115,19 @@ pub fn merge<R: Read>(
         problems,
         notes,
         earlier_failures,
+        lacks_baseline: false,
         changes: None,
     };
     problems::add(&mut matrix, &roster, lost_rows, options);
     let is_shard = roster.iter().flat_map(|row| &row.files).any(|file| file.header.shard.is_some());
     if !(options.is_one_job && is_shard) {
         completeness::check(&mut matrix, options.plan);
+    }
+    if matrix.notes.iter().any(|note| note.kind == NoteKind::NotReplaced)
+        && matrix.status() == Status::Passed
+    {
+        // All that outlived its re-run was an expected failure.
+        matrix.notes.retain(|note| note.kind != NoteKind::NotReplaced);
     }
     problems::mask(&mut matrix, options.redactor);
     Ok(matrix)

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::MergeOptions;
 use super::file::{Relation, ResultFile};
 use super::roster::RowFiles;
+use crate::exit_status::ExitStatus;
 use crate::matrix::{Column, Matrix, RowIndex};
 use crate::problem::{Problem, ProblemKind};
 use crate::redact::Redactor;
@@ -100,8 +101,14 @@ fn stopped_early(
         let configured = options.config.suites.get(&file.header.suite);
         is_junit(file) && (file.header.runs_to_end || configured.is_some_and(|it| it.runs_to_end))
     };
+    let failure = |file: &ResultFile| match file.closing? {
+        closing if is_junit(file) => {
+            closing.command.filter(|&status| status != ExitStatus::SUCCESS)
+        }
+        closing => closing.script_failure,
+    };
     let mut doubtful = files.iter().filter(|file| !runs_to_end(file));
-    let (file, ending) = doubtful.find_map(|file| Some((file, file.closing?.script_failure?)))?;
+    let (file, ending) = doubtful.find_map(|file| Some((file, failure(file)?)))?;
     if matrix.results_in(column).any(|result| result.judgement.status() != Status::Passed) {
         return None;
     }
@@ -109,7 +116,8 @@ fn stopped_early(
         "the command ended with {ending}, so it may have stopped before a later session or test"
     );
     Some(if is_junit(file) {
-        let remedy = "if it always runs them all, give it `--runs-to-end` or `runs_to_end: true`";
+        let remedy =
+            "if it always runs them all, give it --runs-to-end, or the suite runs_to_end: true";
         Problem::new(ProblemKind::NothingRan, format!("{message}; {remedy}"))
     } else if matrix.results_in(column).any(|result| result.verdict().ran()) {
         Problem::new(ProblemKind::CommandFailed, message)

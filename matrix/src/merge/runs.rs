@@ -42,7 +42,7 @@ pub(super) fn select(mut files: Vec<ResultFile>, runs: Runs) -> (Vec<ResultFile>
             suite: file.header.suite.clone(),
             kind: NoteKind::OtherRun,
             message: format!(
-                "a report of workflow run {run} is ignored, unless `--run` names that"
+                "a report of workflow run {run} is ignored, unless merge has --run {run}"
             ),
         });
         false
@@ -103,15 +103,25 @@ fn attach_junit_to_reports(files: &mut [ResultFile], is_of_this_run: impl Fn(&Re
         by_folder.entry((&report.input.root, &report.input.folder)).or_default().push(report);
         by_row.entry(&report.header.row).or_default().push(report);
     }
+    let mut namesakes = BTreeMap::<_, usize>::new();
+    for ResultFile { input, .. } in files.iter().filter(|file| !file.input.is_report) {
+        *namesakes.entry((&input.root, &input.folder, input.path.file_name())).or_default() += 1;
+    }
     let recency = |report: &&&ResultFile| (is_of_this_run(report), report.header.attempt);
     let owner = |junit: &ResultFile| {
         let beside =
             by_folder.get(&(&junit.input.root, &junit.input.folder)).map_or(&[][..], |x| x);
         let name = junit.input.path.file_name().and_then(|name| name.to_str());
-        let names_it = |report: &&&ResultFile| {
-            report.sessions.iter().any(|session| session.info.junit.as_deref() == name)
+        let writes = |report: &ResultFile| {
+            report.sessions.iter().filter(|session| session.info.junit.as_deref() == name).count()
         };
-        if let Some(writer) = beside.iter().filter(names_it).max_by_key(recency) {
+        // Of more files with that name than the sessions wrote, there is no telling which are theirs.
+        let same_name =
+            namesakes[&(&junit.input.root, &junit.input.folder, junit.input.path.file_name())];
+        if same_name <= beside.iter().map(|report| writes(report)).sum()
+            && let Some(writer) =
+                beside.iter().filter(|report| writes(report) > 0).max_by_key(recency)
+        {
             return Some((writer.header.clone(), Relation::SameSession));
         }
         let is_one_rows_artifact = junit.input.folder.is_some()

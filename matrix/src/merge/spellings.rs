@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::file::NameId;
 use crate::redact::Redactor;
-use crate::rule::RuleSet;
+use crate::rule::{RuleIndex, RuleSet};
 use crate::{mask, test_id};
 
 /// A place among the sorted tests of all suites.
@@ -27,7 +27,7 @@ pub(super) struct Tests {
     /// Masked, and sorted.
     ids: Vec<String>,
     /// For each test, the rules that name its stored id.
-    naming: Vec<Vec<u32>>,
+    naming: Vec<Vec<RuleIndex>>,
     /// As the files had them, where this merge has masked more.
     stored_ids: HashMap<TestId, String>,
     of_name: Vec<TestId>,
@@ -56,7 +56,7 @@ impl Tests {
         self.stored_ids.get(&test).unwrap_or(&self.ids[test.index()])
     }
 
-    pub(super) fn rules_naming(&self, test: TestId) -> &[u32] {
+    pub(super) fn rules_naming(&self, test: TestId) -> &[RuleIndex] {
         &self.naming[test.index()]
     }
 }

@@ -8,6 +8,7 @@ mod variables;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -32,7 +33,7 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
         r"xox[abprs]-[\w-]{10,}",
         r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?su:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-        r"(?<before>://)(?u:[^/\s:@]*:[^/\s@]+)(?<after>@)",
+        r"://(?<in_url>(?u:[^/\s:@]*:[^/\s]+))@",
     ];
     Regex::new(&format!("(?-u){}", shapes.join("|"))).expect("a valid regex")
 });
@@ -44,9 +45,10 @@ const LABELS: &str =
 static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
     let assigned = r#"(?:\\?["']?[ \t]*[=:][ \t]*\\?["']|=|:[ \t])"#;
     let shapes = [
+        r"(?<short>passw(?:or)?d=)[\w+/=.~!@#$%^*-]{6,}".into(),
         // Outside a signed URL, a signature is a function's.
         format!(r"(?<label>(?:{LABELS}){assigned}|sig(?:nature)?=)[\w+/=.~!@#$%^*-]{{8,}}"),
-        r#"(?<scheme>bearer[ \t]+|authorization["']?:[ \t]*["']?(?:basic|token)[ \t]+)[\w+/=.~-]{12,}"#.into(),
+        r#"(?<scheme>bearer[ \t]+|authorization["']?:[ \t]*["']?(?:basic|token)[ \t]+)[\w+/=.~-]{11,}"#.into(),
         r"(?<flag>--(?:token|password|api-key)[ \t]+)[\w+/=.~!@#$%^*-]{8,}".into(),
     ];
     Regex::new(&format!("(?i-u){}", shapes.join("|"))).expect("a valid regex")
@@ -54,7 +56,8 @@ static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The rest of a line that has named a secret.
 static AFTER_LABEL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(&format!("(?<label>(?i-u:{LABELS}))(?<rest>.+)")).expect("a valid regex")
+    Regex::new(&format!("(?<label>(?i-u:{LABELS}|pwd|auth|_(?:pw|pass|key|pat)))(?<rest>.+)"))
+        .expect("a valid regex")
 });
 
 #[derive(Clone, Debug, Default)]
@@ -72,9 +75,9 @@ impl Redactor {
     pub fn learn<T: AsRef<str>>(&mut self, variables: impl IntoIterator<Item = (T, T)>) {
         let known = self.secrets.len();
         for (name, value) in variables {
-            for secret in variables::secrets_in(name.as_ref(), value.as_ref()) {
+            for secret in &variables::secrets_in(name.as_ref(), value.as_ref()) {
                 if variables::is_ordinary(secret) {
-                    self.words.insert(secret.to_owned());
+                    self.words.insert(secret.to_string());
                 } else {
                     self.secrets.extend(variables::forms(secret));
                 }
@@ -87,24 +90,23 @@ impl Redactor {
 
     /// For test ids. Labels are left alone, since `[token=comma]` and `[token=period]` are two tests.
     pub(crate) fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        let masked = TOKENS.replace_all(name, "${before}***${after}");
-        if self.secrets.is_empty() {
-            return masked;
+        let mut spans = Vec::new();
+        if TOKENS.is_match(name) {
+            let each = TOKENS.captures_iter(name);
+            spans.extend(
+                each.filter_map(|found| found.name("in_url").or(found.get(0))).map(|it| it.range()),
+            );
         }
-        let searcher = self.searcher.get_or_init(|| {
-            let built =
-                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.secrets);
-            built.expect("an environment fits in an automaton")
-        });
-        if !searcher.is_match(&*masked) {
-            return masked;
+        if !self.secrets.is_empty() {
+            let searcher = self.searcher.get_or_init(|| {
+                let built = AhoCorasick::builder()
+                    .match_kind(MatchKind::LeftmostLongest)
+                    .build(&self.secrets);
+                built.expect("an environment fits in an automaton")
+            });
+            spans.extend(searcher.find_iter(name).map(|found| found.range()));
         }
-        let mut replaced = String::new();
-        searcher.replace_all_with(&masked, &mut replaced, |_, _, out| {
-            out.push_str(MASK);
-            true
-        });
-        replaced.into()
+        masked(name, spans)
     }
 
     /// Redacts first and cuts to about `limit` bytes afterwards, so that no cut hides a token's shape.
@@ -115,7 +117,14 @@ impl Redactor {
         let masked = self.name(text);
         let masked = self.without_shortened_secrets(&masked);
         let masked = self.without_words(&masked);
-        bounded(&LABELLED.replace_all(&masked, "${label}${scheme}${flag}***"), limit).into_owned()
+        let masked = LABELLED.replace_all(&masked, |found: &Captures| {
+            let label = found.iter().skip(1).flatten().next().map_or("", |label| label.as_str());
+            // As in a parser's `Unexpected token: identifier`.
+            let is_prose = label.to_lowercase() == "token: "
+                && variables::is_ordinary(&found[0][label.len()..]);
+            if is_prose { found[0].to_owned() } else { format!("{label}{MASK}") }
+        });
+        bounded(&masked, limit).into_owned()
     }
 
     fn without_words<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -193,15 +202,26 @@ impl Redactor {
 /// Masks `word` where it is not part of a longer one.
 fn without_word(text: &str, word: &str) -> String {
     let joins = |next: char| next.is_alphanumeric() || next == '_';
-    let (mut masked, mut copied) = (String::new(), 0);
-    for (start, _) in text.match_indices(word) {
-        let end = start + word.len();
-        if !text[..start].ends_with(joins) && !text[end..].starts_with(joins) {
-            masked.extend([&text[copied..start], MASK]);
-            copied = end;
-        }
+    let spans = text.match_indices(word).map(|(start, _)| start..start + word.len());
+    let whole =
+        spans.filter(|it| !text[..it.start].ends_with(joins) && !text[it.end..].starts_with(joins));
+    masked(text, whole.collect()).into_owned()
+}
+
+/// `text` with a mask for each of `spans`, or one for those that overlap.
+fn masked(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
+    if spans.is_empty() {
+        return text.into();
     }
-    masked + &text[copied..]
+    spans.sort_by_key(|span| span.start);
+    let (mut masked, mut copied) = (String::new(), 0);
+    for span in spans {
+        if span.start >= copied {
+            masked.extend([&text[copied..span.start], MASK]);
+        }
+        copied = copied.max(span.end);
+    }
+    (masked + &text[copied..]).into()
 }
 
 #[cfg(test)]
@@ -223,6 +243,8 @@ mod tests {
         assert_eq!(redacted("https://me:hunter2@host/x"), "https://***@host/x");
         assert_eq!(redacted("{'password': 'correct-horse'}"), "{'password': '***'}");
         assert_eq!(redacted("Authorization: Bearer abcdef0123456789"), "Authorization: Bearer ***");
+        assert_eq!(redacted("mysql://me:with@sign@host/x"), "mysql://***@host/x");
+        assert_eq!(redacted("password=hunter2"), "password=***");
         assert_eq!(redacted("key is plain-looking"), "key is ***");
     }
 
@@ -246,7 +268,7 @@ mod tests {
         redactor.learn([
             ("A_SECRET", "pä/ss\\漢 word"),
             ("API_KEYS", "first1first1first1,second2second2"),
-            ("DATABASE_URL", "mysql://me:in-the-url@host/db"),
+            ("DATABASE_URL", "mysql://me:in-the%2Durl@host/db"),
         ]);
         for form in [
             r"p\xe4/ss\\\u6f22 word",
@@ -266,6 +288,7 @@ mod tests {
     fn a_common_word_is_masked_only_after_a_label() {
         let mut redactor = Redactor::default();
         redactor.learn([("POSTGRES_PASSWORD", "postgres")]);
+        assert_eq!(redactor.text("MYSQL_PWD=postgres", 99), "MYSQL_PWD=***");
         assert_eq!(redactor.name("test_password[postgres]"), "test_password[postgres]");
         assert_eq!(
             redactor.text("postgres: the password 'postgres' is not postgresql's\npostgres", 99),
@@ -280,6 +303,7 @@ mod tests {
             "token = next_token(stream)",
             "http://host:8080/a@b",
             "signature: complex128",
+            "Unexpected token: identifier",
         ] {
             assert_eq!(redacted(text), text);
         }

@@ -1,8 +1,10 @@
 //! Which variables hold secrets, and the forms that those take in ids and messages.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
+use percent_encoding::percent_decode_str;
 use regex::Regex;
 
 /// Anything shorter would be masked all over ordinary text.
@@ -44,22 +46,27 @@ pub(crate) fn names_a_secret(variable: &str) -> bool {
 }
 
 /// The parts of a variable's value that are secret.
-pub(super) fn secrets_in<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+pub(super) fn secrets_in<'a>(name: &str, value: &'a str) -> Vec<Cow<'a, str>> {
     static IN_URL: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"://[^/\s:@]*:([^/\s@]+)@").expect("a valid regex"));
+        LazyLock::new(|| Regex::new(r"://[^/\s:@]*:([^/\s]+)@").expect("a valid regex"));
     let mut secrets = Vec::new();
     if value.contains('@') {
-        secrets.extend(IN_URL.captures_iter(value).filter_map(|url| Some(url.get(1)?.as_str())));
+        for (_, [password]) in IN_URL.captures_iter(value).map(|url| url.extract()) {
+            secrets.extend([password.into(), percent_decode_str(password).decode_utf8_lossy()]);
+        }
     }
     if names_a_secret(name) {
         // Tracebacks indent and quote, so a secret of several lines never appears whole.
-        secrets.extend(value.lines().map(str::trim));
+        secrets.extend(value.lines().map(|line| line.trim().into()));
         // Nor does a list of keys, or a JSON document with one in it.
         let parts = value.split([',', ';', ':', '=', '"', '\'', ' ', '\n']);
         let has_digit = |part: &str| part.contains(|letter: char| letter.is_ascii_digit());
-        secrets.extend(parts.filter(|part| part.len() >= LONGEST_WORD && has_digit(part)));
+        secrets.extend(
+            parts.filter(|part| part.len() >= LONGEST_WORD && has_digit(part)).map(Cow::from),
+        );
     }
-    secrets.retain(|secret| secret.len() >= SHORTEST_WORD && !["true", "false"].contains(secret));
+    secrets
+        .retain(|secret| secret.len() >= SHORTEST_WORD && !["true", "false"].contains(&&**secret));
     secrets
 }
 

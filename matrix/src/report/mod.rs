@@ -231,7 +231,7 @@ pub struct Attempt {
 pub struct Closing {
     /// How the command ended, the last time that it ran.
     pub command: Option<ExitStatus>,
-    /// How a script or a `--junit` command ended, if its failed tests may be why.
+    /// How a script ended, if the failed tests of one of its sessions may be why.
     ///
     /// They explain it only while they are not green: otherwise it may have stopped before a later test.
     pub script_failure: Option<ExitStatus>,

@@ -29,8 +29,8 @@ impl Document {
         Self { name: path.display().to_string(), text: text.to_owned() }
     }
 
-    pub(crate) fn locate(&self, mistake: SpanError) -> InputError {
-        mistake.within(&self.name, &self.text)
+    pub(crate) fn locate(&self, located: SpanError) -> InputError {
+        located.within(&self.name, &self.text)
     }
 
     pub(crate) fn tree(&self) -> Result<Node, InputError> {
@@ -49,11 +49,11 @@ impl Document {
         };
         match serde_saphyr::from_str_with_options::<Spanned<Parsed>>(&self.text, options) {
             Ok(root) => Ok(self.node(root)),
-            Err(error) => Err(self.locate(self.syntax_mistake(&error))),
+            Err(error) => Err(self.locate(self.syntax_error(&error))),
         }
     }
 
-    fn syntax_mistake(&self, error: &serde_saphyr::Error) -> SpanError {
+    fn syntax_error(&self, error: &serde_saphyr::Error) -> SpanError {
         // The scanner counts characters, and tells no byte offset.
         let place = error
             .location()
@@ -61,17 +61,17 @@ impl Document {
         let end = self.text.trim_end().len();
         let span = place.map_or(end..end, |(start, character)| start..start + character.len_utf8());
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let mistake = SpanError::new(span, message.split(" at line ").next().unwrap_or_default());
-        if let Some((excess, _)) = mistake.message.split_once(" too complex") {
+        let located = SpanError::new(span, message.split(" at line ").next().unwrap_or_default());
+        if let Some((excess, _)) = located.message.split_once(" too complex") {
             let limits = format!(
                 "with its aliases expanded, it may have {MAX_NODES} values, nested {MAX_DEPTH} deep, and {} MiB of text",
                 MAX_TEXT_BYTES >> 20
             );
-            SpanError::new(mistake.span.clone(), format!("{excess} too complex")).help(limits)
+            SpanError::new(located.span.clone(), format!("{excess} too complex")).help(limits)
         } else if place.is_some_and(|(_, character)| character == '*') {
-            mistake.help("a pattern that starts with `*` needs quotes")
+            located.help("a pattern that starts with `*` needs quotes")
         } else {
-            mistake
+            located
         }
     }
 
@@ -118,7 +118,7 @@ pub(crate) enum Shape {
 }
 
 impl Node {
-    pub(crate) fn mistake(&self, message: impl Into<String>) -> SpanError {
+    pub(crate) fn error(&self, message: impl Into<String>) -> SpanError {
         SpanError::new(self.span.clone(), message)
     }
 
@@ -129,7 +129,7 @@ impl Node {
             Shape::List(_) => "a list".to_owned(),
             Shape::Map(_) => "a mapping".to_owned(),
         };
-        self.mistake(format!("expected {wanted}, found {found}"))
+        self.error(format!("expected {wanted}, found {found}"))
     }
 
     pub(crate) fn text(&self) -> Result<&str, SpanError> {
@@ -166,17 +166,17 @@ impl Node {
     }
 
     /// Moves a mistake in this scalar's value to where that part stands in `source`.
-    pub(crate) fn relocate(&self, mistake: SpanError, source: &str) -> SpanError {
+    pub(crate) fn relocate(&self, located: SpanError, source: &str) -> SpanError {
         let value = self.text().unwrap_or_default();
         let written = source.get(self.span.clone()).unwrap_or_default();
-        let culprit = value.get(mistake.span.clone()).filter(|culprit| !culprit.is_empty());
+        let culprit = value.get(located.span.clone()).filter(|culprit| !culprit.is_empty());
         // Folding and escapes make the written text differ from the value.
-        let offset = (written.find(value).map(|start| start + mistake.span.start))
+        let offset = (written.find(value).map(|start| start + located.span.start))
             .or_else(|| written.find(culprit?));
         let span = offset.map_or(self.span.clone(), |offset| {
-            self.span.start + offset..self.span.start + offset + mistake.span.len()
+            self.span.start + offset..self.span.start + offset + located.span.len()
         });
-        SpanError { span, ..mistake }
+        SpanError { span, ..located }
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) trait Mapping: Default {
             return Ok(());
         }
         let help = suggestion(name, Self::KEYS.iter().copied());
-        Err(key.mistake(format!("unknown key `{name}`")).help(help))
+        Err(key.error(format!("unknown key `{name}`")).help(help))
     }
 }
 
@@ -107,7 +107,7 @@ impl<C: Choice> Typed for Chosen<C> {
         let found = C::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
         found.map(|&(_, choice)| Self(choice)).ok_or_else(|| {
             let help = suggestion(text, C::NAMES.iter().map(|&(name, _)| name));
-            node.mistake(format!("unknown value `{text}`")).help(help)
+            node.error(format!("unknown value `{text}`")).help(help)
         })
     }
 
@@ -124,7 +124,7 @@ pub(crate) struct Placed<T> {
 }
 
 impl<T> Placed<T> {
-    pub(crate) fn mistake(&self, message: impl Into<String>) -> SpanError {
+    pub(crate) fn error(&self, message: impl Into<String>) -> SpanError {
         SpanError::new(self.span.clone(), message)
     }
 }

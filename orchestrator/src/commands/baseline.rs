@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use gpumatrix_host::console::say;
 use gpumatrix_host::load;
-use gpumatrix_matrix::completeness::check_sizes;
+use gpumatrix_matrix::completeness::check_baseline;
 use gpumatrix_matrix::config::{Config, HistoryPlace};
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::plan::Plan;
@@ -62,29 +62,21 @@ impl Baseline {
         matrix: &mut Matrix,
         plan: Option<&Plan>,
     ) -> Status {
-        match self.compare(matrix).await {
-            Ok(changes) => matrix.changes = changes,
-            Err(error) => say(format_args!("no baseline: {error}")),
+        if let Some(baseline) = &self.given {
+            let changes = Changes::between(baseline, matrix);
+            check_baseline(matrix, Ok::<_, String>(Some(changes)), plan);
+        } else if let Some(store) = &self.store {
+            check_baseline(matrix, store.compare(matrix).await, plan);
+        } else if let Some((github, name)) = &self.artifacts {
+            let event = Event::from_environment();
+            check_baseline(matrix, github.compare(event.base_branch(), name, matrix).await, plan);
         }
-        check_sizes(matrix, plan);
         match &self.store {
             Some(store) if let Err(error) = store.put(matrix).await => {
                 say(format_args!("the matrix is not in the history: {error}"));
                 Status::Incomplete
             }
             _ => Status::Passed,
-        }
-    }
-
-    async fn compare(&self, matrix: &Matrix) -> miette::Result<Option<Changes>> {
-        if let Some(baseline) = &self.given {
-            Ok(Some(Changes::between(baseline, matrix)))
-        } else if let Some(store) = &self.store {
-            store.compare(matrix).await
-        } else if let Some((github, name)) = &self.artifacts {
-            Ok(Some(github.compare(Event::from_environment().base_branch(), name, matrix).await?))
-        } else {
-            Ok(None)
         }
     }
 }

@@ -113,12 +113,10 @@ impl Bot<'_> {
         let plan = self.config.plan(matrix.tier.as_deref()).or_else(|_| self.config.plan(None));
         completeness::check(&mut matrix, plan.ok().flatten().as_ref());
         let mut evidence = Evidence::default();
-        let latest = |baseline| {
-            evidence.add(baseline);
-            false
-        };
+        let until_one_is_read =
+            |baseline: Result<_, _>| baseline.map(|matrix| evidence.add(matrix)).is_err();
         self.github
-            .baselines(&self.pull.base.branch, MATRIX_ARTIFACT, &matrix.origin, latest)
+            .baselines(&self.pull.base.branch, MATRIX_ARTIFACT, &matrix.origin, until_one_is_read)
             .await?;
         evidence.add(matrix);
         let (explanations, total) = explain(&evidence.sorted(), test, super::explain::MOST_TESTS);
@@ -141,8 +139,8 @@ impl Bot<'_> {
             .transpose()
         {
             Ok(filter) => filter,
-            Err(mistake) => {
-                return Ok(Reply::BadCondition { message: mistake.message, help: mistake.help });
+            Err(error) => {
+                return Ok(Reply::BadCondition { message: error.message, help: error.help });
             }
         };
         let plan = Plan::new(&self.config.rows, &[], None, filter.as_ref())

@@ -51,7 +51,7 @@ enum Format {
 /// The condition of a `--where`.
 pub(crate) fn condition(text: &str, config: &Config) -> miette::Result<Condition> {
     Ok(Condition::parse(text, &config.vocabulary())
-        .map_err(|mistake| mistake.within("--where", text))?)
+        .map_err(|error| error.within("--where", text))?)
 }
 
 impl Selection {

@@ -1,9 +1,10 @@
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpumatrix_host::console::{print_text, say};
 use gpumatrix_host::environment::is_github_actions;
 use gpumatrix_host::{block_on, environment, load};
-use gpumatrix_matrix::completeness::{self, Jobs};
+use gpumatrix_matrix::completeness::{self, Conclusion, JobsOfRows};
 use gpumatrix_matrix::config::{Config, parse_name};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
@@ -133,12 +134,7 @@ async fn trusted_matrix(
         (matrix.planned, matrix.changes) = (false, None);
     }
     let runs = environment::workflow_runs();
-    if let Some(run) = matrix.origin.run_id.filter(|run| !runs.is_empty() && !runs.contains(run))
-        && matrix.origin.event.as_deref() != Some("sweep")
-    {
-        let message = format!("the matrix is of workflow run {run}, and not of this one");
-        matrix.problems.push(Problem::new(ProblemKind::Missing, message));
-    }
+    completeness::check_run(&mut matrix, &runs);
     if let Some(plan) = arguments
         .plan
         .load(config)?
@@ -146,27 +142,31 @@ async fn trusted_matrix(
     {
         completeness::check(&mut matrix, Some(&plan));
     }
-    if let Some(ending) = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion")) {
-        let mut failed_rows = Vec::new();
+    if let Some(word) = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion")) {
+        let conclusion = Conclusion::from(word);
         // Only the jobs themselves tell whether it was just a row with no vote that failed.
-        if ending == "failure"
-            && matrix.status() == Status::Passed
-            && let Some((github, &run)) = github.zip(runs.last())
-        {
-            failed_rows = rows_with_failed_jobs(github, run, &matrix).await;
-        }
-        completeness::check_jobs(&mut matrix, &Jobs { ending, failed_rows: &failed_rows });
+        let is_in_doubt = conclusion == Conclusion::Failure && matrix.status() == Status::Passed;
+        let jobs = match github.zip(runs.last()) {
+            Some((github, &run)) if is_in_doubt => jobs_of_rows(github, run).await,
+            _ => JobsOfRows::NotAsked,
+        };
+        completeness::check_jobs(&mut matrix, conclusion, &jobs);
     }
     Ok(matrix)
 }
 
-async fn rows_with_failed_jobs(github: &GitHub, run: u64, matrix: &Matrix) -> Vec<String> {
-    let jobs = github.jobs(run).await.unwrap_or_else(|error| {
-        say(format_args!("cannot tell which jobs failed: {error}"));
-        Vec::new()
-    });
-    let rows = matrix.rows.iter().map(|row| row.id.clone());
-    rows.filter(|row| jobs.iter().any(|job| job.has_failed() && job.is_of(row))).collect()
+async fn jobs_of_rows(github: &GitHub, run: u64) -> JobsOfRows {
+    let jobs = match github.jobs(run).await {
+        Ok(jobs) => jobs,
+        Err(error) => return JobsOfRows::Unknown(error.to_string()),
+    };
+    let mut failed = HashMap::new();
+    for job in &jobs {
+        for word in job.words() {
+            *failed.entry(word.to_owned()).or_default() |= job.has_failed();
+        }
+    }
+    JobsOfRows::Failed(failed)
 }
 
 struct Publisher<'a> {
@@ -275,7 +275,6 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// A project has no baseline at first, so doing without one is no failure.
     async fn compare_with_base(
         &mut self,
         github: &GitHub,
@@ -285,14 +284,9 @@ impl Publisher<'_> {
             return Ok(());
         }
         let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
-        match github.compare(branch, &self.arguments.artifact, &self.matrix).await {
-            Ok(changes) => self.matrix.changes = Some(changes),
-            Err(error) => say(format_args!("no baseline: {error}")),
-        }
-        completeness::check_sizes(
-            &mut self.matrix,
-            self.arguments.plan.load(self.config)?.as_ref(),
-        );
+        let search = github.compare(branch, &self.arguments.artifact, &self.matrix).await;
+        let plan = self.arguments.plan.load(self.config)?;
+        completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
         Ok(())
     }
 

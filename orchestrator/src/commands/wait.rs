@@ -1,8 +1,9 @@
+use std::collections::HashSet;
 use std::time::Duration;
 
 use gpumatrix_host::block_on;
 use gpumatrix_host::console::say;
-use gpumatrix_host::environment::variable;
+use gpumatrix_host::environment::run_id;
 use gpumatrix_matrix::config::{Config, parse_duration};
 use gpumatrix_matrix::text::some_of;
 use gpumatrix_matrix::verdict::Status;
@@ -11,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::merge::PlanArgs;
 use crate::github::GitHub;
+use crate::github::jobs::WorkflowJob;
 
 /// The token of a workflow may make 1,000 requests an hour, for the whole repository.
 const LOOK_EVERY: Duration = Duration::from_mins(1);
@@ -28,9 +30,7 @@ pub(crate) struct Args {
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
     let plan =
         arguments.plan.load(config)?.ok_or_else(|| miette!("there are no rows to wait for"))?;
-    let run: u64 = variable("GITHUB_RUN_ID")
-        .and_then(|id| id.parse().ok())
-        .ok_or_else(|| miette!("GITHUB_RUN_ID must be set"))?;
+    let run = run_id().ok_or_else(|| miette!("GITHUB_RUN_ID must be set"))?;
     block_on(async {
         let (github, deadline) = (GitHub::required()?, Instant::now() + arguments.deadline);
         loop {
@@ -39,7 +39,9 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
                 Err(error) if error.is_refusal() => return Err(error.into()),
                 Err(error) => say(error),
                 Ok(jobs) => {
-                    waiting.retain(|row| !jobs.iter().any(|job| job.has_ended() && job.is_of(row)));
+                    let ended = jobs.iter().filter(|job| job.has_ended());
+                    let words: HashSet<_> = ended.flat_map(WorkflowJob::words).collect();
+                    waiting.retain(|row| !words.contains(row));
                 }
             }
             if waiting.is_empty() {

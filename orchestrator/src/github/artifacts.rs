@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Cursor};
 
 use gpumatrix_host::console::say;
+use gpumatrix_matrix::compare::BaselineSearch;
 use gpumatrix_matrix::matrix::{Changes, MAGIC, Matrix};
 use gpumatrix_matrix::report::Origin;
 use http::Method;
@@ -91,7 +92,7 @@ impl GitHub {
         branch: &str,
         name: &str,
         of: &Origin,
-        mut visit: impl FnMut(Matrix) -> bool,
+        mut visit: impl FnMut(Result<Matrix, ApiError>) -> bool,
     ) -> Result<(), ApiError> {
         let artifacts = self
             .artifacts("actions", name, MOST_TRIED, |artifact| artifact.is_from_branch(branch))
@@ -99,14 +100,20 @@ impl GitHub {
         let is_own =
             |other: &Origin| other == of || other.run_id.is_some_and(|run| of.run_id == Some(run));
         for artifact in artifacts.iter().take(MOST_TRIED) {
-            match self.merged_matrix_in(artifact).await {
-                Ok(matrix) if matrix.origin.pull_request.is_some() || is_own(&matrix.origin) => {}
-                Ok(matrix) => {
-                    if !visit(matrix) {
-                        break;
-                    }
+            let wants_more = match self.merged_matrix_in(artifact).await {
+                Ok(Some(matrix))
+                    if matrix.origin.pull_request.is_none() && !is_own(&matrix.origin) =>
+                {
+                    visit(Ok(matrix))
                 }
-                Err(error) => say(format_args!("passing over {error}")),
+                Ok(_) => true,
+                Err(error) => {
+                    say(format_args!("passing over {error}"));
+                    visit(Err(error))
+                }
+            };
+            if !wants_more {
+                break;
             }
         }
         Ok(())
@@ -118,30 +125,48 @@ impl GitHub {
         branch: Option<&str>,
         name: &str,
         matrix: &Matrix,
-    ) -> Result<Changes, ApiError> {
-        let branch = match branch {
-            Some(branch) => branch.to_owned(),
-            None => self.default_branch().await?,
+    ) -> Result<Option<Changes>, String> {
+        let mut search = BaselineSearch::new(matrix);
+        let searched = async {
+            let branch = match branch {
+                Some(branch) => branch.to_owned(),
+                None => self.default_branch().await?,
+            };
+            self.baselines(&branch, name, &matrix.origin, |earlier| {
+                match earlier {
+                    Ok(earlier) => search.add(&earlier),
+                    Err(error) => search.pass_over(error.to_string()),
+                }
+                !search.is_done()
+            })
+            .await
         };
-        let mut changes = None;
-        self.baselines(&branch, name, &matrix.origin, |earlier| {
-            !Changes::add_baseline(&mut changes, &earlier, matrix)
-        })
-        .await?;
-        changes.ok_or_else(|| ApiError::other(branch, format!("it has no artifact `{name}`")))
+        match searched.await {
+            Ok(()) => search.finish(),
+            // A token that may not read artifacts never has a baseline.
+            Err(error) if error.is_refusal() => {
+                say(format_args!("no baseline: {error}"));
+                Ok(None)
+            }
+            Err(error) => Err(error.to_string()),
+        }
     }
 
-    /// A dispatched run is listed under the default branch, but may have run a pull request's code.
-    pub(crate) async fn merged_matrix_in(&self, artifact: &Artifact) -> Result<Matrix, ApiError> {
+    /// `None` unless it is of a push or a schedule. A dispatched run is listed under the default branch, but may have run a pull request's code.
+    pub(crate) async fn merged_matrix_in(
+        &self,
+        artifact: &Artifact,
+    ) -> Result<Option<Matrix>, ApiError> {
         let run = artifact.workflow_run.as_ref().map_or(0, |run| run.id);
         let run: serde_json::Value = self.get(&self.route(format!("actions/runs/{run}"))).await?;
         if run["event"] != "push" && run["event"] != "schedule" {
-            return Err(ApiError::other(
-                format!("artifact {}", artifact.id),
-                "it is of neither a push nor a schedule",
+            say(format_args!(
+                "passing over artifact {}: it is of neither a push nor a schedule",
+                artifact.id
             ));
+            return Ok(None);
         }
-        self.matrix_in(artifact).await
+        self.matrix_in(artifact).await.map(Some)
     }
 
     /// The matrix in the first of `artifacts`. If that is damaged, an older one must not speak for it.

@@ -17,8 +17,9 @@ pub(crate) struct WorkflowJob {
 }
 
 impl WorkflowJob {
-    pub(crate) fn is_of(&self, row: &str) -> bool {
-        self.name.split([' ', '(', ')', ',']).any(|word| word == row)
+    /// The words of its name, of which one may be its row's id.
+    pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
+        self.name.split([' ', '(', ')', ','])
     }
 
     pub(crate) fn has_ended(&self) -> bool {

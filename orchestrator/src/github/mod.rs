@@ -7,6 +7,6 @@ mod client;
 pub(crate) mod comments;
 pub(crate) mod event;
 pub(crate) mod issue;
-mod jobs;
+pub(crate) mod jobs;
 
 pub(crate) use client::{ApiError, GitHub, use_ring};

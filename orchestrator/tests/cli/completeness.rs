@@ -43,8 +43,9 @@ fn only_the_same_job_replaces_a_failure_and_it_stays_visible() {
     let mut project = Project::with_tests(FAILS_IF_BROKEN);
     add_report(&mut project, &[("GITHUB_JOB", "sanitizer"), ("BROKEN", "1")], "-- pytest");
     add_report(&mut project, &[("GITHUB_JOB", "plain")], "--attempt 2 -- pytest");
-    project.gpumatrix("merge gpumatrix-reports").exits(1);
-    add_report(&mut project, &[("GITHUB_JOB", "sanitizer")], "--attempt 2 -- pytest -k test_a");
+    project.gpumatrix("merge gpumatrix-reports").exits(1).prints("another job does not replace it");
+    let partial = [("GITHUB_JOB", "sanitizer"), ("PYTEST_ADDOPTS", "-k test_a")];
+    add_report(&mut project, &partial, "--attempt 2 -- pytest");
     let why = "attempt 1 still counts, since the re-run did not repeat 1 test of it, such as test_it.py::test_b";
     project.gpumatrix("merge gpumatrix-reports").exits(1).prints(why);
     add_report(&mut project, &[("GITHUB_JOB", "sanitizer")], "--attempt 3 -- pytest");
@@ -65,7 +66,10 @@ fn a_command_that_came_twice_must_be_run_twice_again_only_in_ci() {
 
 #[test]
 fn a_file_that_imports_on_the_re_run_replaces_its_error() {
-    let mut project = Project::with_tests("assert not os.getenv('BROKEN')\ndef test_a(): pass");
+    let mut project = Project::with_tests(
+        "assert not os.getenv('BROKEN')\n@pytest.mark.skip\ndef test_a(): pass",
+    );
+    project.write("test_other.py", "def test_b(): pass");
     add_report(&mut project, &[("BROKEN", "1")], "-- pytest");
     project.gpumatrix("merge gpumatrix-reports").exits(1);
     add_report(&mut project, &[], "--attempt 2 -- pytest");
@@ -108,13 +112,11 @@ fn a_suite_that_shrank_stays_incomplete_until_its_epoch_is_raised() {
     for time in [2, 3] {
         let (code, text) = night(&project, time, 4, &gone, "");
         assert_eq!(code, 4);
-        assert_has(
-            &text,
-            &["4 tests ran, down from 10; if that is meant, set the suite's `epoch` to 1"],
-        );
+        assert_has(&text, &["4 tests ran, down from 10;", "give the suite epoch: 1"]);
     }
     project.configure(&fleet(1), "history: kept\nsuites: {default: {epoch: 1}}");
-    assert_eq!(night(&project, 4, 4, &gone, "").0, 0);
+    let (code, text) = night(&project, 4, 4, &gone, "");
+    assert!(code == 0 && text.contains("sizes are not compared: the epoch is 1"), "{text}");
     assert_eq!(night(&project, 5, 1, &gone, "").0, 4);
 }
 
@@ -129,7 +131,7 @@ fn a_smaller_loss_is_in_the_headline_and_a_rules_skip_is_no_loss() {
     night(&project, 3, 10, &passed(), "--history kept");
     let (code, text) = night(&project, 4, 5, &skipped("no library"), "--history kept");
     assert_eq!(code, 0);
-    assert_has(&text, &["As expected on 1 row; a row ran 5 tests fewer than in the baseline"]);
+    assert_has(&text, &["As expected on 1 row; 1 row ran 5 tests fewer than in the baseline"]);
 }
 
 #[test]
@@ -142,7 +144,11 @@ fn a_lost_session_or_suite_is_incomplete() {
     project.gpumatrix("merge gpumatrix-reports -o main.gmx").exits(0);
     project.run("-- pytest");
     let merge = "merge gpumatrix-reports --baseline main.gmx";
-    project.gpumatrix(merge).exits(4).prints("lacks 1 session").prints("suite other: no report");
+    project
+        .gpumatrix(merge)
+        .exits(4)
+        .prints("1 session of the baseline ran no test")
+        .prints("suite other: no report");
     project.write("gpumatrix.yml", "rows: [{id: local}]\nsuites: {default: {epoch: 1}}");
     project.gpumatrix(merge).exits(0);
 }
@@ -178,6 +184,10 @@ fn a_row_with_no_vote_explains_only_the_failure_of_its_own_job() {
     mock.state().jobs = vec![job(&rows[1].id)];
     project.gpumatrix("publish matrix.gmx --jobs failure").exits(0);
     project.gpumatrix("publish matrix.gmx --jobs cancelled").exits(4);
+    mock.refuse("/jobs", 403);
+    project.gpumatrix("publish matrix.gmx --jobs failure").exits(4);
+    mock.state().jobs[0]["conclusion"] = json!("success");
+    project.gpumatrix("publish matrix.gmx --jobs failure").exits(4);
     mock.state().jobs.push(job(&rows[0].id));
     project.gpumatrix("publish matrix.gmx --jobs failure").exits(4);
     assert_has(&mock.ours()[0], &["its job did not succeed"]);
@@ -201,4 +211,98 @@ fn publish_holds_each_session_to_the_plan_as_merge_does() {
         project.gpumatrix("merge reports").exits(code);
         project.gpumatrix("publish unplanned.gmx --dry-run --tier any").exits(code);
     }
+}
+
+#[test]
+fn another_leg_of_a_job_is_no_re_run_but_another_folder_is() {
+    let mut project = Project::with_tests(FAILS_IF_BROKEN);
+    let line = |attempt: u32, leg: &str| {
+        let folder = format!(
+            "--basetemp={}",
+            std::env::temp_dir().join(format!("leg-{leg}-{}", std::process::id())).display()
+        );
+        format!(
+            "--attempt {attempt} -- env LEG={leg} pytest {folder}{attempt}x --junitxml out-{attempt}.xml"
+        )
+    };
+    add_report(project.env("GITHUB_JOB", "test"), &[("BROKEN", "1")], &line(1, "nvrtc"));
+    add_report(&mut project, &[], &line(2, "llvm"));
+    project
+        .gpumatrix("merge gpumatrix-reports")
+        .exits(1)
+        .prints("another command than env LEG=nvrtc");
+    add_report(&mut project, &[], &line(3, "nvrtc"));
+    project.gpumatrix("merge gpumatrix-reports").exits(0);
+}
+
+#[test]
+fn a_session_that_only_skips_is_lost_and_an_xfail_that_never_runs_is_no_test() {
+    let mut project = Project::with_tests(
+        "if os.getenv('GONE') and os.getenv('CUDA'): pytest.importorskip('no_such_library')
+@pytest.mark.xfail(bool(os.getenv('UNRUN')), reason='later', run=False)
+@pytest.mark.parametrize('number', range(9))
+def test_many(number): pass
+def test_one(): pass",
+    );
+    let script = "-- sh -c 'python -m pytest; CUDA=1 python -m pytest; true'";
+    project.run(script).exits(0);
+    project.gpumatrix("merge gpumatrix-reports -o main.gmx").exits(0);
+    for (variable, loss) in
+        [("GONE", "1 session of the baseline"), ("UNRUN", "1 test ran, down from 10")]
+    {
+        project.env(variable, "1").run(script);
+        project
+            .unset(variable)
+            .gpumatrix("merge gpumatrix-reports --baseline main.gmx")
+            .exits(4)
+            .prints(loss);
+    }
+}
+
+#[test]
+fn a_rule_clears_a_loss_that_main_already_has() {
+    let project = Project::new();
+    project.configure(&fleet(1), "history: kept");
+    let nights = [(1, 10, "skipped"), (2, 1, "skipped"), (3, 1, "skipped_by_rule")];
+    let codes = nights.map(|(time, running, rest)| {
+        night(&project, time, running, &json!({"outcome": rest}), "").0
+    });
+    assert_eq!(codes, [0, 4, 0]);
+}
+
+#[test]
+fn no_baseline_is_said_and_one_that_cannot_be_read_is_incomplete() {
+    let project = Project::new();
+    project.configure(&fleet(1), "history: kept");
+    let (code, text) = night(&project, 1, 10, &passed(), "");
+    assert!(code == 0 && text.contains("There is no baseline"), "{text}");
+    let stored = project.path("kept").read_dir().unwrap().next().unwrap().unwrap().path();
+    let whole = std::fs::read(&stored).unwrap();
+    std::fs::write(&stored, &whole[..30]).unwrap();
+    let (code, text) = night(&project, 2, 1, &skipped("no library"), "");
+    assert!(code == 4 && text.contains("the baseline cannot be read"), "{text}");
+    std::fs::write(&stored, whole).unwrap();
+    assert_has(&night(&project, 3, 1, &skipped("no library"), "").1, &["down from 10"]);
+}
+
+#[test]
+fn each_suite_finds_its_own_size_in_a_shared_history() {
+    let mut project = Project::with_tests(
+        "@pytest.mark.parametrize('n', range(int(os.environ['N'])))\ndef test_a(n): pass",
+    );
+    for (suite, size, code) in [("gpu", "9", 0), ("lint", "1", 0), ("gpu", "1", 4)] {
+        project.write("gpumatrix.yml", format!("rows: [{{id: local}}]\nsuites: {{{suite}: {{}}}}"));
+        project.env("N", size).run("-- pytest").exits(0);
+        project.gpumatrix("merge gpumatrix-reports --history kept").exits(code);
+    }
+}
+
+#[test]
+fn a_cut_off_file_is_not_taken_for_the_sessions_own_of_that_name() {
+    let project = Project::with_tests("def test_a(): pass");
+    project
+        .gpumatrix("run --allow-no-gpu -o all/h100 -- pytest --junitxml all/h100/py/results.xml")
+        .exits(0);
+    project.write("all/h100/cpp/results.xml", "<testsuite><testcase name='a'/>");
+    project.gpumatrix("merge all").exits(4).prints("cut off");
 }

@@ -152,5 +152,5 @@ fn a_lack_of_credentials_loses_no_result() {
     let _aws = Aws::start(&mut project);
     project.env("AWS_PROFILE", "absent").matrix_of("a", &[("test_a", passed())]);
     project.gpumatrix("merge reports --history s3://bucket -o kept.gmx").exits(4).says("`absent`");
-    project.gpumatrix("show kept.gmx").exits(0);
+    project.gpumatrix("show kept.gmx").exits(4).prints("the baseline cannot be read");
 }

@@ -103,3 +103,30 @@ fn bare_junit_is_judged_before_a_rows_secret_is_masked() {
     let cell = project.gpumatrix("merge a.xml --format jsonl").exits(0).json();
     assert_eq!([&cell["test"], &cell["message"]], ["t[***]", "no ***"]);
 }
+
+#[test]
+fn a_masked_id_hides_no_test_of_another_junit_file() {
+    let mut project = Project::with_tests(
+        "@pytest.mark.parametrize('word', [os.environ['A_TOKEN']])\ndef test_a(word): pass",
+    );
+    project.env("A_TOKEN", SECRET).gpumatrix("run --allow-no-gpu -o all/h100 -- pytest").exits(0);
+    let case = r#"<testcase classname="test_it" name="test_a[guest]"><failure/></testcase>"#;
+    project.write("all/h100/second.xml", format!("<testsuite>{case}</testsuite>"));
+    project.gpumatrix("merge all").exits(1);
+}
+
+#[test]
+fn a_sweep_masks_what_only_the_rows_machine_knows() {
+    let mut project = Project::new();
+    project.write("wrap.sh", format!("HOST_TOKEN={SECRET} exec \"$@\""));
+    let row = format!(
+        "{{id: a, launch: {{command: [sh, {}]}}, setup: ['echo refused $HOST_TOKEN; false']}}",
+        project.path("wrap.sh").display()
+    );
+    project
+        .write("gpumatrix.yml", format!("rows: [{row}]\nsuites: {{all: {{command: 'true'}}}}"))
+        .commit();
+    let home = project.path(".home");
+    project.write(".home/there", "");
+    project.env("HOME", home).gpumatrix("sweep").exits(4).prints("refused ***").says("refused ***");
+}

@@ -116,6 +116,7 @@ pub(crate) struct View {
     pub(crate) prose: String,
     pub(crate) commit: Option<String>,
     pub(crate) planned: bool,
+    pub(crate) lacks_baseline: bool,
     pub(crate) failures: FailureViews,
     pub(crate) xpasses: Few<Remark>,
     pub(crate) problems: Few<ProblemView>,
@@ -166,6 +167,7 @@ impl<'a> Viewer<'a> {
                 .or(matrix.origin.commit.as_ref())
                 .map(|commit| short_commit(commit)),
             planned: matrix.planned,
+            lacks_baseline: matrix.lacks_baseline,
             failures: self.failures(),
             xpasses: self.remarks(
                 with(Verdict::Xpassed)
@@ -323,12 +325,14 @@ fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
                 format!("As expected{on_rows}, and {} unexpectedly passed", counted(passed, "test"))
             }
         };
-    match matrix.changes.as_ref().map_or(0, |changes| changes.fewer_tests) {
-        0 => title,
-        fewer => {
-            format!("{title}; a row ran {} fewer than in the baseline", counted(fewer, "test"))
-        }
-    }
+    let lost: Vec<_> = matrix.changes.iter().flat_map(|it| it.lost_tests.values()).collect();
+    let Some(&&most) = lost.iter().max() else { return title };
+    let up_to = if lost.iter().all(|&&each| each == most) { "" } else { "up to " };
+    format!(
+        "{title}; {} ran {up_to}{} fewer than in the baseline",
+        counted(lost.len(), "row"),
+        counted(most, "test")
+    )
 }
 
 /// What a reader should know about a row before trusting it.

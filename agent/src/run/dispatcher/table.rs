@@ -175,7 +175,7 @@ impl<'a> TestTable<'a> {
                 named_rules.extend(
                     naming
                         .into_iter()
-                        .filter(|&rule| rules.rules()[rule as usize].covers_markers(has_marker)),
+                        .filter(|&rule| rules.rules()[rule.index()].covers_markers(has_marker)),
                 );
                 for marker in &own {
                     markers.entry(marker.to_string()).or_default().push(number.0);
@@ -193,7 +193,7 @@ impl<'a> TestTable<'a> {
             }
             out.record(Record::tests(self.number, ids, markers));
         }
-        for rule in named_rules.into_iter().map(|rule| &rules.rules()[rule as usize]) {
+        for rule in named_rules.into_iter().map(|rule| &rules.rules()[rule.index()]) {
             if rule.covers_suite(settings.suite) && rule.when.evaluate(&self.facts).is_none() {
                 let evidence = rule.when.evidence(&self.facts);
                 out.note(format!("the rule at {} does not apply: {evidence}", rule.source));
@@ -218,7 +218,7 @@ impl<'a> TestTable<'a> {
         let rule = judgement
             .rule
             .filter(|_| matches!(judgement.verdict, Verdict::Xfailed | Verdict::Skipped))?;
-        Some(self.rules?.rules()[rule as usize].explanation())
+        Some(self.rules?.rules()[rule.index()].explanation())
     }
 
     /// What the harness's outputs should say of a result that it never saw.

@@ -13,6 +13,7 @@ use indexmap::IndexMap;
 use crate::facts::Facts;
 use crate::matrix::{ResultId, TestResult};
 use crate::report::{Origin, Source};
+use crate::rule::RuleIndex;
 use crate::rule::{Rule, RuleSet};
 use crate::test_id;
 use crate::verdict::{Counts, Verdict};
@@ -24,10 +25,6 @@ pub(super) struct KnownTest(usize);
 /// A place among the rows of all runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct KnownRow(usize);
-
-/// A place in a [`RuleSet`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct RuleIndex(pub(super) usize);
 
 /// Where a visit is kept.
 #[derive(Clone, Copy)]
@@ -197,9 +194,9 @@ impl Evidence {
 
 impl Test {
     pub(super) fn selected_by(&self, rules: &RuleSet) -> Vec<RuleIndex> {
-        let naming = rules.naming(&self.id).into_iter().map(|index| RuleIndex(index as usize));
+        let naming = rules.naming(&self.id).into_iter();
         let selecting = naming.filter(|index| {
-            let rule = &rules.rules()[index.0];
+            let rule = &rules.rules()[index.index()];
             rule.covers_suite(&self.suite)
                 && rule.covers_markers(|marker| self.markers.iter().any(|own| own == marker))
         });
@@ -235,7 +232,7 @@ impl<'a> Sample<'a> {
 
     /// The rule that decided the result, as it was at the time.
     pub(super) fn rule(self) -> Option<&'a Rule> {
-        self.run.rules.get(self.result?.judgement.rule? as usize)
+        self.run.rules.get(self.result?.judgement.rule?.index())
     }
 
     /// Whether `rule` applied. A session's facts are not kept, but what they decided is.
