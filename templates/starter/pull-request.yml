@@ -91,6 +91,7 @@ jobs:
         if: always()
         env:
           GITHUB_TOKEN: ${{ github.token }}
+        # For a history in S3, name the bucket instead, and add its AWS_* keys above.
         run: gpumatrix merge reports --tier pull-request --history "artifacts:" -o matrix.gmx
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -8,11 +8,13 @@ from typing import Any
 # Set and not yet sent. A test may well unset one again before it fails.
 unsent: list[tuple[str, str]] = []
 original = os.putenv
+# pytest sets this three times for each test.
+CURRENT_TEST = os.environ.encodekey("PYTEST_CURRENT_TEST")
 
 
 def putenv(name: Any, value: Any, /) -> None:
     original(name, value)
-    if os.fsdecode(name) != "PYTEST_CURRENT_TEST":
+    if type(name) is not type(CURRENT_TEST) or name != CURRENT_TEST:
         unsent.append((os.fsdecode(name), os.fsdecode(value)))
 
 

@@ -4,17 +4,19 @@
 //! name marks it as one. A value such as `postgres` is an ordinary word too. It is masked only where a line
 //! speaks of a password or the like before it, and never in an id.
 
+mod secrets;
 mod variables;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use regex::{Captures, Regex};
 
 pub(crate) use variables::names_a_secret;
+
+use secrets::Secrets;
 
 use crate::text::bounded;
 
@@ -63,50 +65,37 @@ static AFTER_LABEL: LazyLock<Regex> = LazyLock::new(|| {
 #[derive(Clone, Debug, Default)]
 pub struct Redactor {
     /// Each secret in every form that it may take.
-    secrets: BTreeSet<String>,
+    secrets: Secrets,
     /// The secrets that are ordinary words too.
     words: BTreeSet<String>,
-    /// Finds `secrets`. It is built when it is needed, since tests may set many.
-    searcher: OnceLock<AhoCorasick>,
 }
 
 impl Redactor {
     /// Takes in the secrets among these variables.
     pub fn learn<T: AsRef<str>>(&mut self, variables: impl IntoIterator<Item = (T, T)>) {
-        let known = self.secrets.len();
+        let mut forms = Vec::new();
         for (name, value) in variables {
             for secret in &variables::secrets_in(name.as_ref(), value.as_ref()) {
                 if variables::is_ordinary(secret) {
                     self.words.insert(secret.to_string());
                 } else {
-                    self.secrets.extend(variables::forms(secret));
+                    forms.extend(variables::forms(secret));
                 }
             }
         }
-        if self.secrets.len() > known {
-            self.searcher = OnceLock::new();
-        }
+        self.secrets.add(forms);
     }
 
     /// For test ids. Labels are left alone, since `[token=comma]` and `[token=period]` are two tests.
     pub(crate) fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        let mut spans = Vec::new();
+        let mut spans: Vec<_> = self.secrets.whole_in(name).collect();
         if TOKENS.is_match(name) {
             let each = TOKENS.captures_iter(name);
             spans.extend(
                 each.filter_map(|found| found.name("in_url").or(found.get(0))).map(|it| it.range()),
             );
         }
-        if !self.secrets.is_empty() {
-            let searcher = self.searcher.get_or_init(|| {
-                let built = AhoCorasick::builder()
-                    .match_kind(MatchKind::LeftmostLongest)
-                    .build(&self.secrets);
-                built.expect("an environment fits in an automaton")
-            });
-            spans.extend(searcher.find_iter(name).map(|found| found.range()));
-        }
-        masked(name, spans)
+        with_masks(name, spans)
     }
 
     /// Redacts first and cuts to about `limit` bytes afterwards, so that no cut hides a token's shape.
@@ -115,7 +104,7 @@ impl Redactor {
             return String::new();
         }
         let masked = self.name(text);
-        let masked = self.without_shortened_secrets(&masked);
+        let masked = with_masks(&masked, self.secrets.shortened_in(&masked));
         let masked = self.without_words(&masked);
         let masked = LABELLED.replace_all(&masked, |found: &Captures| {
             let label = found.iter().skip(1).flatten().next().map_or("", |label| label.as_str());
@@ -138,45 +127,6 @@ impl Redactor {
             }
             line["label"].to_owned() + &rest
         })
-    }
-
-    /// pytest shortens a long value to `head...tail`.
-    fn without_shortened_secrets<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        const SHORTEST_PART: usize = 5;
-        const LONGEST_PART: usize = 128;
-        if self.secrets.is_empty() || !text.contains("...") {
-            return text.into();
-        }
-        let longest = |is_part: &dyn Fn(&str, usize) -> bool| {
-            let lengths = self.secrets.iter().filter_map(|secret| {
-                (SHORTEST_PART..secret.len().min(LONGEST_PART))
-                    .rfind(|&length| is_part(secret, length))
-            });
-            lengths.max().unwrap_or(0)
-        };
-        let last = text.matches("...").count();
-        let pieces = text.split("...").enumerate().map(|(index, piece)| {
-            if piece.len() < SHORTEST_PART {
-                return piece.to_owned();
-            }
-            let tail = longest(&|secret, length| {
-                index > 0
-                    && secret
-                        .get(secret.len() - length..)
-                        .is_some_and(|tail| piece.starts_with(tail))
-            });
-            let head = longest(&|secret, length| {
-                index < last
-                    && secret.get(..length).is_some_and(|head| piece[tail..].ends_with(head))
-            });
-            [
-                if tail > 0 { MASK } else { "" },
-                &piece[tail..piece.len() - head],
-                if head > 0 { MASK } else { "" },
-            ]
-            .concat()
-        });
-        pieces.collect::<Vec<_>>().join("...").into()
     }
 
     /// For a command line, where a value's label can be the argument before it.
@@ -205,11 +155,11 @@ fn without_word(text: &str, word: &str) -> String {
     let spans = text.match_indices(word).map(|(start, _)| start..start + word.len());
     let whole =
         spans.filter(|it| !text[..it.start].ends_with(joins) && !text[it.end..].starts_with(joins));
-    masked(text, whole.collect()).into_owned()
+    with_masks(text, whole.collect()).into_owned()
 }
 
 /// `text` with a mask for each of `spans`, or one for those that overlap.
-fn masked(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
+fn with_masks(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
     if spans.is_empty() {
         return text.into();
     }
@@ -282,6 +232,18 @@ mod tests {
         ] {
             assert_eq!(redactor.name(&format!("t[{form}]")), "t[***]");
         }
+    }
+
+    #[test]
+    fn secrets_that_come_one_by_one_are_all_found() {
+        let mut redactor = Redactor::default();
+        let secrets: Vec<_> =
+            (0..50).map(|number| format!("é{number}-made-up-é{number}-ü")).collect();
+        for secret in &secrets {
+            redactor.learn([("A_TOKEN", secret.as_str())]);
+        }
+        assert_eq!(redactor.text(&secrets.join(" "), 999), ["***"; 50].join(" "));
+        assert_eq!(redactor.text("é7-mad...p-é7-ü漢", 99), "***...***漢");
     }
 
     #[test]
