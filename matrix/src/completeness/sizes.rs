@@ -6,7 +6,6 @@
 //! no report. Otherwise one bad night would set the standard. Raising the suite's `epoch` starts afresh.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 
 use indexmap::IndexMap;
 
@@ -81,18 +80,19 @@ fn is_skipped_by_rule(
 }
 
 /// Gives a matrix the outcome of the search for its baseline, and holds it to that baseline's sizes.
-pub fn check_baseline(
+pub fn check_baseline<Error>(
     matrix: &mut Matrix,
-    search: Result<Option<Changes>, impl Display>,
+    search: Result<Option<Changes>, Error>,
     plan: Option<&Plan>,
 ) {
     matrix.lacks_baseline = matches!(search, Ok(None));
     match search {
         Ok(Some(changes)) => check_sizes(matrix, changes, plan),
         Ok(None) => {}
-        Err(cause) => {
+        // A server's error can quote the request with its credentials, so it stays out of the matrix.
+        Err(_) => {
             let message =
-                format!("the baseline cannot be read, so a suite may have shrunk: {cause}");
+                "the baseline cannot be read, so a suite may have shrunk; the job's log says why";
             matrix.problems.push(Problem::new(ProblemKind::UnreadableBaseline, message));
         }
     }

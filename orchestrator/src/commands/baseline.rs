@@ -64,12 +64,16 @@ impl Baseline {
     ) -> Status {
         if let Some(baseline) = &self.given {
             let changes = Changes::between(baseline, matrix);
-            check_baseline(matrix, Ok::<_, String>(Some(changes)), plan);
+            check_baseline(matrix, Ok::<_, ()>(Some(changes)), plan);
         } else if let Some(store) = &self.store {
-            check_baseline(matrix, store.compare(matrix).await, plan);
+            check_baseline(matrix, store.compare(matrix).await.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
             let event = Event::from_environment();
-            check_baseline(matrix, github.compare(event.base_branch(), name, matrix).await, plan);
+            check_baseline(
+                matrix,
+                github.compare(event.base_branch(), name, matrix).await.map_err(say),
+                plan,
+            );
         }
         match &self.store {
             Some(store) if let Err(error) = store.put(matrix).await => {

@@ -284,7 +284,8 @@ impl Publisher<'_> {
             return Ok(());
         }
         let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
-        let search = github.compare(branch, &self.arguments.artifact, &self.matrix).await;
+        let search =
+            github.compare(branch, &self.arguments.artifact, &self.matrix).await.map_err(say);
         let plan = self.arguments.plan.load(self.config)?;
         completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
         Ok(())

@@ -71,7 +71,8 @@ fn a_bucket_loses_no_writer_and_a_refusal_loses_no_result() {
         .gpumatrix("merge 0.jsonl --history s3://bucket/ours -o matrix.gmx")
         .exits(4)
         .says("not in the history");
-    project.gpumatrix("show matrix.gmx").exits(0);
+    let shown = project.gpumatrix("show matrix.gmx").exits(4).prints("1 passed").stdout;
+    assert!(shown.contains("the baseline cannot be read") && !shown.contains("403"), "{shown}");
 }
 
 #[test]
