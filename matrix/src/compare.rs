@@ -83,13 +83,12 @@ impl<'a> BaselineSearch<'a> {
     }
 
     pub fn add(&mut self, earlier: &Matrix) {
+        if let Some(changes) = &mut self.changes {
+            return changes.fill_in(earlier, self.matrix);
+        }
         let own: HashSet<_> = self.matrix.rows.iter().map(|row| &row.id).collect();
-        match &mut self.changes {
-            Some(changes) => changes.fill_in(earlier, self.matrix),
-            None if earlier.reported_rows().any(|row| own.contains(&row.id)) => {
-                self.changes = Some(Changes::between(earlier, self.matrix));
-            }
-            None => {}
+        if earlier.reported_rows().any(|row| own.contains(&row.id)) {
+            self.changes = Some(Changes::between(earlier, self.matrix));
         }
     }
 

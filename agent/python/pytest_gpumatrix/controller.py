@@ -41,9 +41,10 @@ def start_together(group: Any, specs: list[Any]) -> None:
     started: dict[int, Any] = {}
 
     def makegateway(spec: Any) -> Any:
-        with ThreadPoolExecutor(len(specs)) as pool:
-            started.update(zip(map(id, unstarted), pool.map(make_one, unstarted)))
-        unstarted.clear()
+        if unstarted:
+            with ThreadPoolExecutor(len(specs)) as pool:
+                started.update(zip(map(id, unstarted), pool.map(make_one, unstarted)))
+            unstarted.clear()
         return started.pop(id(spec), None) or make_one(spec)
 
     group.makegateway = makegateway

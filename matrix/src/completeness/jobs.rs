@@ -37,6 +37,11 @@ pub enum JobsOfRows {
 }
 
 pub fn check_jobs(matrix: &mut Matrix, conclusion: Conclusion, jobs: &JobsOfRows) {
+    let word = match conclusion {
+        Conclusion::Success => return,
+        Conclusion::Failure => "failure",
+        Conclusion::Other(word) => word,
+    };
     let standings = matrix.standings();
     if matrix.status_given(&standings) != Status::Passed {
         return;
@@ -44,11 +49,6 @@ pub fn check_jobs(matrix: &mut Matrix, conclusion: Conclusion, jobs: &JobsOfRows
     let has_failed = |row: &str| match jobs {
         JobsOfRows::Failed(jobs) => jobs.get(row).copied(),
         JobsOfRows::NotAsked | JobsOfRows::Unknown(_) => None,
-    };
-    let word = match conclusion {
-        Conclusion::Success => return,
-        Conclusion::Failure => "failure",
-        Conclusion::Other(word) => word,
     };
     let mut is_explained = false;
     for (row, standing) in matrix.rows.iter_mut().zip(standings) {

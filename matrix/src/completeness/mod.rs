@@ -7,8 +7,7 @@
 //! | [`check_jobs`] | How the test jobs ended |
 //! | [`check_run`] | The workflow run that publishes it |
 //!
-//! Each looks at every (row, suite) by itself, and only ever adds problems. So a matrix that somebody else
-//! merged can be checked again, and checking it twice changes nothing.
+//! None of them takes a problem or a vote away, so a matrix that somebody else merged can be checked again.
 
 mod jobs;
 mod sizes;

@@ -114,7 +114,6 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
     let columns: HashMap<_, _> = columns.collect();
 
     let (mut found, mut notes) = (Vec::new(), Vec::new());
-    (changes.lost_sessions, changes.lost_tests) = <_>::default();
     for size in &changes.sizes {
         let (at, Size { row: id, suite, .. }) = (rows[&size.row], size);
         let row = &matrix.rows[at];

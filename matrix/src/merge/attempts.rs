@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::file::{NameId, Relation, ResultFile};
+use super::file::{NameId, Relation, ResultFile, Session};
 use super::roster::RowFiles;
 use crate::matrix::{Note, NoteKind};
 use crate::observation::{Outcome, Phase};
@@ -167,7 +167,7 @@ struct Times {
 fn tally(files: &[&ResultFile]) -> Tally {
     let mut tally = Tally::default();
     for file in files.iter().filter(|file| file.relation != Relation::SameSession) {
-        for (_, name, attempts) in file.sessions.iter().flat_map(super::file::Session::tests) {
+        for (_, name, attempts) in file.sessions.iter().flat_map(Session::tests) {
             let times = tally.entry((name, file.input.is_report)).or_default();
             let seen = || attempts.iter().map(|attempt| file.observation(attempt));
             if seen().any(|seen| seen.outcome.ran()) {
