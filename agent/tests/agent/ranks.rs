@@ -121,8 +121,15 @@ fn pytest_under_mpiexec() {
 const GTEST: &str = r"
 #include <gtest/gtest.h>
 #include <mpi.h>
+#include <unistd.h>
 int rank;
-void meet(int tag) { int most; MPI_Allreduce(&tag, &most, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD); ASSERT_EQ(tag, most); }
+void meet(int tag) {
+  int most;
+  MPI_Allreduce(&tag, &most, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  // Each rank has a stream of its own, so failures that come at one moment have no order.
+  if (tag != most) sleep(1);
+  ASSERT_EQ(tag, most);
+}
 TEST(Ring, First) { meet(1); }
 TEST(Ring, FailsEarly) { ASSERT_NE(rank, 1); meet(2); }
 TEST(Ring, Innocent) { meet(3); }

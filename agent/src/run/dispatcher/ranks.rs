@@ -166,7 +166,7 @@ pub(super) fn labelled(mut seen: Observation, rank: Option<usize>) -> Observatio
     seen
 }
 
-/// The worst result, with the failures of all ranks in the order in which they failed.
+/// The worst result, with the failures of all ranks in the order in which they arrived.
 fn combine(mut results: Vec<RankResult>) -> ProcessResult {
     results.sort_by_key(|result| result.failed_at.unwrap_or(Time::MAX));
     let severity = |seen: &Observation| judge(&[seen], &Expectation::default());
