@@ -38,6 +38,8 @@ pub type ReadText = fn(&Path) -> Result<String, FileError>;
 
 mapping! {
     struct Sections {
+        /// The URL of the folder that holds a release's files. The action installs gpumatrix from there.
+        release: String,
         /// The configurations of the CI matrix: a list, axes, or the path of a matrix file.
         rows: rows::RowsSection,
         /// Test commands, by name.
@@ -70,6 +72,8 @@ pub fn schema() -> serde_json::Value {
 pub struct Config {
     /// `None` where there is no file.
     pub path: Option<PathBuf>,
+    /// Where the action installs gpumatrix from.
+    pub release: Option<String>,
     pub rows: Vec<PlannedRow>,
     pub suites: IndexMap<String, Suite>,
     pub rules: Vec<Rule>,
@@ -108,6 +112,7 @@ impl Config {
             (sections.suites.into_iter().flatten(), sections.custom.into_iter().flatten());
         let mut config = Self {
             path: Some(path.to_owned()),
+            release: sections.release,
             rows: Vec::new(),
             suites: suites.map(|(Name(name), suite)| (name, suite.in_folder(folder))).collect(),
             rules: Vec::new(),

@@ -21,7 +21,7 @@ pub(crate) struct Args {
     /// A matrix file that the project already has [default: the config's rows]
     matrix_file: Option<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    selection: JobSelection,
     /// Where to write the plan, for `merge --plan`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -37,6 +37,19 @@ pub(crate) struct Selection {
     /// Leave out the rows that are known not to meet this, by their keys, `expect` or declared facts
     #[arg(long = "where", value_name = "CONDITION")]
     pub(crate) filter: Option<String>,
+}
+
+/// The rows that a workflow's jobs stand for.
+#[derive(clap::Args)]
+pub(crate) struct JobSelection {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl JobSelection {
+    pub(crate) fn plan(&self, config: &Config) -> miette::Result<Plan> {
+        self.selection.plan(config)
+    }
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
