@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// Count the reports of this workflow run. It can be repeated [default: this run, or else the latest]
     #[arg(long = "run", value_name = "ID")]
     runs: Vec<u64>,
+    /// Judge each report by the rules and epoch that it ran under, not by this checkout's. The rows stay the plan's
+    #[arg(long)]
+    own_rules: bool,
     /// Where to write the matrix
     #[arg(short, long, value_name = "MATRIX")]
     output: Option<PathBuf>,
@@ -63,9 +66,10 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let history = arguments.baseline.history(config);
     let own_runs = environment::workflow_runs();
     let wanted = if arguments.runs.is_empty() { &own_runs } else { &arguments.runs };
+    let no_config = Config::default();
     let options = MergeOptions {
         plan: plan.as_ref(),
-        config,
+        config: if arguments.own_rules { &no_config } else { config },
         runs: if wanted.is_empty() { Runs::Latest } else { Runs::These(wanted) },
         redactor: &environment::redactor(config),
         is_one_job: false,

@@ -55,6 +55,10 @@ pub(crate) struct Args {
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
     let templates = super::templates(config)?;
     let event = Event::from_environment();
+    if let Some(why) = event.why_nothing_ran().filter(|_| arguments.matrix.is_none()) {
+        say(format_args!("{why}, so there is no result to publish"));
+        return Ok(Status::Passed);
+    }
     block_on(async {
         let github = if arguments.dry_run && arguments.matrix.is_some() {
             None

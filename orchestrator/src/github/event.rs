@@ -48,6 +48,18 @@ impl Event {
         self.name == "workflow_run"
     }
 
+    /// Why the run that this one follows up has tested nothing, and has not failed either.
+    ///
+    /// Such a run gets no verdict. Its commit keeps any that it has, and a required check stays pending.
+    pub(crate) fn why_nothing_ran(&self) -> Option<&'static str> {
+        match self.text("/workflow_run/conclusion")? {
+            // GitHub calls a fork's run completed while it waits, and completes it again after the approval.
+            "action_required" => Some("the run awaits a maintainer's approval"),
+            "skipped" => Some("every job of the run was skipped"),
+            _ => None,
+        }
+    }
+
     /// The commit that the check belongs on, where the event settles it. A test merge must never get one.
     pub(crate) fn commit(&self) -> Option<String> {
         match self.name.as_str() {

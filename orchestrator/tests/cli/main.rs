@@ -7,6 +7,7 @@ mod support;
 mod fixtures;
 
 mod audit;
+mod baseline;
 mod bot;
 mod comment;
 mod completeness;
