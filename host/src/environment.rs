@@ -32,7 +32,7 @@ pub fn workflow_runs() -> Vec<u64> {
     run_id().into_iter().chain(event_payload()["workflow_run"]["id"].as_u64()).collect()
 }
 
-/// A redactor that knows the secrets among this process's variables, and among those of the rows.
+/// A redactor that knows the secrets among this process's variables, and among those of the rows and suites.
 pub fn redactor(config: &Config) -> Redactor {
     let mut redactor = Redactor::default();
     redactor.learn(
@@ -41,6 +41,7 @@ pub fn redactor(config: &Config) -> Redactor {
         }),
     );
     redactor.learn(config.rows.iter().flat_map(|row| &row.launch.env));
+    redactor.learn(config.suites.values().flat_map(|suite| &suite.env));
     redactor
 }
 

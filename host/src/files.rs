@@ -10,11 +10,22 @@ use gpumatrix_matrix::text::inert_json;
 
 /// Reads UTF-8, or the UTF-16 that a byte order mark announces.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
-    let bytes = read_start(path, MAX_TEXT_BYTES + 1)?;
+    decode(path, &read_start(path, MAX_TEXT_BYTES + 1)?)
+}
+
+/// As [`read_text`].
+pub fn read_standard_input() -> Result<String, FileError> {
+    let (name, mut bytes) = (Path::new("the standard input"), Vec::new());
+    let read = io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+    read.map_err(|error| FileError::new(name, error))?;
+    decode(name, &bytes)
+}
+
+fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(FileError::new(path, format!("larger than {} MiB", MAX_TEXT_BYTES >> 20)));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
+    match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
         _ => Err(FileError::new(path, "not UTF-8 text; save it as UTF-8")),
     }

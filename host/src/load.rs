@@ -1,15 +1,16 @@
 //! Reads the files that a command is given: the config, rows, facts, a plan or a matrix.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use gpumatrix_matrix::config::{self, Config};
+use gpumatrix_matrix::config::{self, Config, MatrixFile};
 use gpumatrix_matrix::diagnostic::{FileError, InputError};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::plan::{Plan, PlannedRow};
 
-use crate::files::{read_text, real};
+use crate::environment::variable;
+use crate::files::{read_standard_input, read_text, real};
 
 const CONFIG_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 
@@ -27,20 +28,22 @@ pub fn config(explicit: Option<&Path>, folder: &Path) -> Result<Config, InputErr
     }
 }
 
-/// The rows of a matrix file that a project already has.
-pub fn rows(config: &Config, matrix_file: &Path) -> Result<Vec<PlannedRow>, InputError> {
-    let wanted = real(matrix_file);
-    let is_same_file = |other: &PathBuf| real(other) == wanted;
-    if config.rows.iter().any(|row| row.listed_in.as_ref().is_some_and(is_same_file)) {
-        // The config says more about these rows, such as which keys form their ids.
+/// The rows of a matrix file that a project already has. `-` is the standard input.
+pub fn rows(config: &Config, file: &MatrixFile) -> Result<Vec<PlannedRow>, InputError> {
+    let mut files: Vec<_> = config.rows.iter().flat_map(|row| &row.listed_in).collect();
+    files.dedup();
+    if file.job.is_none() && matches!(files[..], [only] if real(only) == real(&file.path)) {
+        // The config says more about these rows, such as which to leave out.
         return Ok(config.rows.clone());
     }
-    config.rows_of(matrix_file, read_text)
+    let text =
+        if file.path == Path::new("-") { read_standard_input()? } else { read_text(&file.path)? };
+    config.rows_of(file, &text, read_text)
 }
 
 /// The row that `--row` names.
 pub fn row(config: &Config, argument: &str) -> Result<PlannedRow, InputError> {
-    config.row(argument, read_text)
+    config.row(argument, variable("RUNNER_OS").as_deref(), read_text)
 }
 
 pub fn facts(path: &Path) -> Result<Facts, InputError> {

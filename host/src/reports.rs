@@ -66,7 +66,7 @@ pub fn own_matrix(report: &Path) -> Result<Matrix, MergeError> {
 
 /// The files at or under `paths`, in the order of their real paths, each once.
 pub fn find(paths: &[PathBuf]) -> Inputs {
-    let (mut files, mut problems) = (BTreeMap::new(), Vec::new());
+    let (mut files, mut problems, mut absent) = (BTreeMap::new(), Vec::new(), Vec::new());
     for root in paths {
         let mut is_empty = true;
         for entry in WalkDir::new(root).follow_links(true) {
@@ -81,15 +81,16 @@ pub fn find(paths: &[PathBuf]) -> Inputs {
                 Err(error) => {
                     let cause =
                         error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
-                    problems.push(Problem::unreadable(error.path().unwrap_or(root), cause));
+                    let list = if root.exists() { &mut problems } else { &mut absent };
+                    list.push(Problem::unreadable(error.path().unwrap_or(root), cause));
                     is_empty = false;
                 }
             }
         }
         if is_empty {
             let cause = "it holds no report (*.jsonl) and no JUnit file (*.xml)";
-            problems.push(Problem::unreadable(root, cause));
+            absent.push(Problem::unreadable(root, cause));
         }
     }
-    Inputs { files: files.into_values().collect(), problems, ..Inputs::default() }
+    Inputs { files: files.into_values().collect(), problems, absent, ..Inputs::default() }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::condition::Condition;
-use crate::config::Config;
+use crate::config::{Config, Suite, suites_left};
+use crate::facts::catalog::{self, FactGroup};
 use crate::plan::PlannedRow;
 use crate::rule::{Effect, Rule, RuleIndex, RuleSet};
 use crate::text::with_commas;
@@ -25,6 +26,7 @@ fn error(message: String) -> Lint {
 pub fn check(config: &Config) -> Vec<Lint> {
     let mut lints: Vec<_> = config.rules.iter().filter_map(impossible).collect();
     lints.extend(overlaps(&config.rules));
+    lints.extend(config.suites.iter().filter_map(|(name, suite)| useless_when(name, suite)));
     let mut alike = HashMap::<_, Vec<&PlannedRow>>::new();
     for row in &config.rows {
         let expected =
@@ -41,6 +43,9 @@ pub fn check(config: &Config) -> Vec<Lint> {
                 row.id
             )));
         }
+        if !config.suites.is_empty() && suites_left(row, &config.suites).is_empty() {
+            lints.push(error(format!("row {}: the `when` of each of its suites is false", row.id)));
+        }
         let earlier = alike.entry((&row.keys, &row.runs_on)).or_default();
         if let Some(twin) = earlier.iter().find(|earlier| are_twins(earlier, row)) {
             lints.push(error(format!(
@@ -51,6 +56,21 @@ pub fn check(config: &Config) -> Vec<Lint> {
         earlier.push(row);
     }
     lints
+}
+
+fn useless_when(name: &str, suite: &Suite) -> Option<Lint> {
+    let when = suite.when.as_ref()?;
+    let is_of_session =
+        |fact: &&str| catalog::lookup(fact).is_some_and(|spec| spec.group == FactGroup::Python);
+    if let Some(fact) = when.facts().into_iter().find(is_of_session) {
+        return Some(error(format!(
+            "suite {name}: `{fact}` is known only once the suite runs, so its `when` cannot use it; ask for a key of the row"
+        )));
+    }
+    let is_impossible =
+        !matches!(when, Condition::Constant(_)) && when.is_satisfiable() == Some(false);
+    is_impossible
+        .then(|| error(format!("suite {name}: impossible condition: no machine can meet `{when}`")))
 }
 
 fn overlaps(rules: &[Rule]) -> Vec<Lint> {
@@ -107,7 +127,13 @@ fn are_twins(a: &PlannedRow, b: &PlannedRow) -> bool {
     let says_anything = !a.keys.is_empty() || !a.runs_on.is_empty();
     says_anything
         && a.keys == b.keys
-        && *b == PlannedRow { id: b.id.clone(), required: b.required, ..a.clone() }
+        && *b
+            == PlannedRow {
+                id: b.id.clone(),
+                required: b.required,
+                values: b.values.clone(),
+                ..a.clone()
+            }
 }
 
 fn impossible(rule: &Rule) -> Option<Lint> {

@@ -75,7 +75,7 @@ fn main() -> ExitCode {
         Command::Agent(command) => command.execute(&config),
         Command::Ptx(arguments) => ptx::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments, &config.load()?),
-        Command::Plan(arguments) => plan::execute(&arguments, config.load()?),
+        Command::Plan(arguments) => plan::execute(&arguments, &config.load()?),
         Command::Publish(arguments) => publish::execute(&arguments, &config.load()?),
         Command::Audit(arguments) => audit::execute(&arguments, &config.load()?),
         Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),

@@ -73,10 +73,11 @@ impl Junit {
         written.retain(|path, stamp| self.before.get(path) != Some(stamp));
         let mut shows_failures = false;
         for path in written.keys() {
-            let info = SessionInfo::imported(
-                self.context.relative_folder(&suite.cwd),
-                suite.command.clone(),
-            );
+            let folder = self.context.relative_folder(&suite.cwd);
+            let info = SessionInfo {
+                python: self.context.suite_facts(),
+                ..SessionInfo::imported(folder, suite.command.clone())
+            };
             shows_failures |= junit::import(path, std::fs::File::open(path), info, report);
         }
         for (pattern, given) in self.patterns.iter().zip(&suite.junit) {

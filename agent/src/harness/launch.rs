@@ -1,5 +1,6 @@
 //! One start of the user's command, as every harness needs it.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -8,12 +9,13 @@ use std::time::Duration;
 use gpumatrix_host::{environment, files};
 use gpumatrix_matrix::config::Suite;
 use gpumatrix_matrix::exit_status::ExitStatus;
-use gpumatrix_matrix::facts::Facts;
+use gpumatrix_matrix::facts::{Facts, Value};
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use tokio::process::Command;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::event::{Event, Instruction, LaunchId, ProcessEvent, ProcessId, Slot};
+use crate::probe;
 use crate::process::{Tree, WITHHELD, program};
 
 /// What a harness needs to know of the run.
@@ -35,9 +37,9 @@ pub(crate) struct Context {
 impl Context {
     /// The suite's command, for `slot` if it runs beside others.
     pub(super) fn command(&self, slot: Option<Slot>) -> Command {
-        let Suite { command: words, cwd, .. } = &self.suite;
-        let mut command = Command::new(program(&words[0], cwd));
-        command.args(&words[1..]).current_dir(cwd);
+        let Suite { command: words, cwd, env, .. } = &self.suite;
+        let mut command = Command::new(program(&words[0], cwd, self.variable("PATH")));
+        command.args(&words[1..]).current_dir(cwd).envs(env);
         for name in WITHHELD {
             command.env_remove(name);
         }
@@ -54,6 +56,18 @@ impl Context {
         command
     }
 
+    pub(super) fn variable(&self, name: &str) -> Option<OsString> {
+        suite_variable(&self.suite, name)
+    }
+
+    /// The `env` facts that the suite's own variables change.
+    pub(super) fn suite_facts(&self) -> Facts {
+        let mentioned: Vec<_> = self.mentioned.iter().map(String::as_str).collect();
+        let mut facts = probe::variables(&mentioned, |name| self.suite.env.get(name).cloned());
+        facts.known.retain(|_, value| *value != Value::Absent);
+        facts
+    }
+
     /// `folder` from the repository's root.
     pub(super) fn relative_folder(&self, folder: &Path) -> String {
         let folder = files::real(folder);
@@ -62,6 +76,11 @@ impl Context {
             relative => relative.replace('\\', "/"),
         }
     }
+}
+
+/// A variable as the suite's command gets it.
+pub(super) fn suite_variable(suite: &Suite, name: &str) -> Option<OsString> {
+    suite.env.get(name).map(OsString::from).or_else(|| std::env::var_os(name))
 }
 
 /// The dispatcher's wishes for a launch.

@@ -148,7 +148,11 @@ pub(crate) async fn for_row(row: &PlannedRow, declared: Option<Facts>, config: &
 async fn configured(config: &Config) -> Facts {
     let mut facts = variables(&config.mentioned_facts(), |name| std::env::var(name).ok());
     let answers = config.custom.values().map(|words| {
-        let mut command = Command::new(crate::process::program(&words[0], config.folder()));
+        let mut command = Command::new(crate::process::program(
+            &words[0],
+            config.folder(),
+            std::env::var_os("PATH"),
+        ));
         command.args(&words[1..]).current_dir(config.folder());
         command::output_of(command)
     });

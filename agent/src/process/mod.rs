@@ -7,6 +7,7 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub(crate) use os::{Channel, Listener, Member, Orphans, StartGate, peer_id, shell, tcp_client};
@@ -40,17 +41,17 @@ impl Sighting {
     }
 }
 
-/// The file that a shell in `folder` would start for `name`.
-pub(crate) fn find_program(name: &str, folder: &Path) -> Option<PathBuf> {
-    which::which_in(name, std::env::var_os("PATH"), std::path::absolute(folder).ok()?).ok()
+/// The file that a shell in `folder` would start for `name`, with `search` as its PATH.
+pub(crate) fn find_program(name: &str, folder: &Path, search: Option<OsString>) -> Option<PathBuf> {
+    which::which_in(name, search, std::path::absolute(folder).ok()?).ok()
 }
 
 /// What to start for `name` in `folder`.
-pub fn program(name: &str, folder: &Path) -> PathBuf {
+pub fn program(name: &str, folder: &Path, search: Option<OsString>) -> PathBuf {
     let path = Path::new(name);
     // On Windows, Rust would look beside our own binary and in System32 before PATH, and find no `.cmd` file.
     if cfg!(windows)
-        && let Some(found) = find_program(name, folder)
+        && let Some(found) = find_program(name, folder, search)
     {
         found
     } else if path.components().count() > 1 {

@@ -5,17 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use gpumatrix_host::console::say;
+use gpumatrix_host::environment::is_github_actions;
 use gpumatrix_host::load;
 use gpumatrix_matrix::config::{Config, HarnessKind, parse_duration, parse_name};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::plan::PlannedRow;
 use gpumatrix_matrix::report::Shard;
 
+const LOCAL: &str = "local";
+
 /// Says which job a report is of. `import` has these too.
 #[derive(Args)]
 pub struct JobArgs {
     /// The row that this job stands for: an id, or `toJSON(matrix)`
-    #[arg(long, value_name = "ID", env = "GPUMATRIX_ROW", default_value = "local")]
+    #[arg(long, value_name = "ID", env = "GPUMATRIX_ROW", default_value = LOCAL)]
     pub row: String,
     /// The suite [default: the config's only one, or else "default"]
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
@@ -32,6 +36,17 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
+    /// The job's row. If the config does not have it, that is said at once.
+    pub fn row(&self, config: &Config) -> miette::Result<PlannedRow> {
+        let row = load::row(config, &self.row)?;
+        // A developer's own run names no row.
+        let is_worth_saying = self.row != LOCAL || is_github_actions();
+        if let Some(warning) = config.unplanned(&row).filter(|_| is_worth_saying) {
+            say(format_args!("warning: {warning}"));
+        }
+        Ok(row)
+    }
+
     /// The facts that stand in for a probe: those of `--facts`, or else the row's.
     pub fn declared(&self, row: &PlannedRow) -> miette::Result<Option<Facts>> {
         let given = self.facts.as_deref().map(load::facts).transpose()?;

@@ -30,10 +30,7 @@ use dispatcher::Refusal;
 use suite::{RowRun, SuiteResult, SuiteRun};
 
 pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status> {
-    let row = load::row(config, &arguments.job.row)?;
-    if let Some(slip) = config.slip_in_row(&row.id) {
-        say(slip);
-    }
+    let row = arguments.job.row(config)?;
     let declared = arguments.job.declared(&row)?;
     let baseline = arguments.baseline.as_deref().map(load::matrix).transpose()?;
     let mut suites = Vec::new();
@@ -49,6 +46,11 @@ pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status>
             return Ok(Status::Incomplete);
         }
     };
+    suites.retain(|(name, suite, _)| row_run.is_for(name, suite));
+    if suites.is_empty() && arguments.job.suite.is_none() {
+        say("no suite is for this row, so it has no report");
+        return Ok(Status::Incomplete);
+    }
     let mut status = Status::Passed;
     for (index, (name, suite, kind)) in suites.iter().enumerate() {
         let baseline = baseline.as_ref();
@@ -125,9 +127,11 @@ fn chosen_suites(
     };
     if !arguments.command.is_empty() {
         let name = arguments.job.suite(config);
-        let Suite { epoch, runs_to_end, .. } = config.suites.get(name).cloned().unwrap_or_default();
+        let configured = config.suites.get(name).cloned().unwrap_or_default();
         let command = arguments.command.clone();
-        let suite = Suite { command, cwd: ".".into(), epoch, runs_to_end, ..Suite::default() };
+        // What the config says of its own command does not hold for this one.
+        let suite =
+            Suite { command, cwd: ".".into(), junit: Vec::new(), harness: None, ..configured };
         return Ok(vec![(name.to_owned(), overridden(suite))]);
     }
     let names: Vec<_> = match &arguments.job.suite {

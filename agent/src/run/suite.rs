@@ -85,6 +85,23 @@ impl<'a> RowRun<'a> {
         }
     }
 
+    /// Whether the suite is to run here. If not, it says why.
+    pub(super) fn is_for(&self, name: &str, suite: &Suite) -> bool {
+        // A machine that is broken, or is not the row's, must leave a report that says so.
+        let is_in_order = self.obstacle.is_none() && !self.is_mismatched();
+        match &suite.when {
+            Some(when) if is_in_order && suite.is_skipped_on(&self.machine) => {
+                let evidence =
+                    environment::redactor(self.config).text(&when.evidence(&self.machine), 1000);
+                say(format_args!(
+                    "the suite `{name}` is not for this row: it needs `{when}`, and {evidence}"
+                ));
+                false
+            }
+            _ => true,
+        }
+    }
+
     /// Whether the machine is not what the row says. What only a session can tell is left for later.
     fn is_mismatched(&self) -> bool {
         let is_of_session =
@@ -102,6 +119,7 @@ impl<'a> RowRun<'a> {
             attempt: self.arguments.job.attempt,
             epoch: suite.epoch,
             runs_to_end: suite.runs_to_end,
+            skipped_suites: self.config.skipped_suites(&self.machine),
             source: self.source,
             origin: origin::detect(&suite.cwd),
             command: suite.command.clone(),
@@ -118,8 +136,11 @@ impl<'a> RowRun<'a> {
     }
 
     /// What `CUDA_VISIBLE_DEVICES` says for each GPU, if each worker is to see only one.
-    fn gpus_for_workers(&self) -> Vec<String> {
+    fn gpus_for_workers(&self, suite: &Suite) -> Vec<String> {
         let count = if self.arguments.gpu_per_worker { self.gpu_count() } else { 0 };
+        if let Some(own) = suite.env.get("CUDA_VISIBLE_DEVICES") {
+            return own.split(',').map(|gpu| gpu.trim().to_owned()).take(count).collect();
+        }
         let visible = environment::variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
         let mut listed = visible.split(',').map(str::trim).filter(|gpu| !gpu.is_empty());
         (0..count)
@@ -183,7 +204,7 @@ impl<'a> RowRun<'a> {
             machine: self.machine.clone(),
             mentioned: self.config.mentioned_facts().into_iter().map(str::to_owned).collect(),
             timeout: self.arguments.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            gpus: self.gpus_for_workers(),
+            gpus: self.gpus_for_workers(run.suite),
             shard_seed: self
                 .arguments
                 .shard

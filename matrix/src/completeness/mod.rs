@@ -31,6 +31,7 @@ type OtherRuns = BTreeMap<String, BTreeSet<String>>;
 /// Makes each row that `plan` requires vote, and adds what any row lacks. No vote is taken away.
 pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
     matrix.planned |= plan.is_some();
+    matrix.asks_for_no_rows = plan.is_some_and(|plan| plan.asks_for_no_rows);
     let mut other_runs = OtherRuns::new();
     for note in matrix.notes.iter().filter(|note| note.kind == NoteKind::OtherRun) {
         other_runs.entry(note.row.clone()).or_default().insert(note.suite.clone());
@@ -50,7 +51,13 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
         let Some(&RowIndex(row)) = places.get(&planned.id) else { continue };
         found[row] = mismatches(planned, &matrix.rows[row], &columns[row]);
         if !matrix.rows[row].problems.iter().any(|it| it.kind == ProblemKind::Infrastructure) {
-            found[row].extend(missing_suites(planned, &columns[row], &other_runs, &places));
+            found[row].extend(missing_suites(
+                planned,
+                &matrix.rows[row],
+                &columns[row],
+                &other_runs,
+                &places,
+            ));
         }
     }
     for (row, found) in found.iter_mut().enumerate() {
@@ -65,7 +72,8 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
         row.add_problems(found);
     }
 
-    let is_explained = matrix.rows.is_empty() && !matrix.problems.is_empty();
+    let is_explained =
+        matrix.asks_for_no_rows || matrix.rows.is_empty() && !matrix.problems.is_empty();
     let problem = Problem::no_voting_row();
     if !matrix.rows.iter().any(Row::votes) && !is_explained && !matrix.problems.contains(&problem) {
         matrix.problems.push(problem);
@@ -99,6 +107,7 @@ fn add_missing_rows(matrix: &mut Matrix, wanted: &[PlannedRow]) -> HashMap<Strin
 
 fn missing_suites(
     planned: &PlannedRow,
+    row: &Row,
     columns: &[(&str, &Column)],
     other_runs: &OtherRuns,
     places: &HashMap<String, RowIndex>,
@@ -122,7 +131,8 @@ fn missing_suites(
         return vec![missing(None)];
     }
     let is_reported = |suite: &String| columns.iter().any(|(name, _)| name == suite);
-    planned.suites.iter().filter(|suite| !is_reported(suite)).map(Some).map(missing).collect()
+    let wanted = planned.suites.iter().filter(|suite| !row.skipped_suites.contains(suite));
+    wanted.filter(|suite| !is_reported(suite)).map(Some).map(missing).collect()
 }
 
 /// What the row expects and one of its runners is not, or is not known to be.

@@ -85,6 +85,9 @@ pub fn check_baseline<Error>(
     search: Result<Option<Changes>, Error>,
     plan: Option<&Plan>,
 ) {
+    if matrix.asks_for_no_rows && matrix.rows.is_empty() {
+        return;
+    }
     matrix.lacks_baseline = matches!(search, Ok(None));
     match search {
         Ok(Some(changes)) => check_sizes(matrix, changes, plan),
@@ -122,6 +125,16 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
             continue;
         }
         let now = columns.get(&(&**id, &**suite)).map(|column| size_of(matrix, suite, column));
+        if now.is_none() && row.skipped_suites.contains(suite) {
+            let message = "it ran in the baseline, and its `when` is now false".to_owned();
+            notes.push(Note {
+                row: id.clone(),
+                suite: suite.clone(),
+                kind: NoteKind::SuiteSkipped,
+                message,
+            });
+            continue;
+        }
         if let Some(Size { epoch, .. }) = now.as_ref().filter(|now| now.epoch != size.epoch) {
             let message = format!(
                 "sizes are not compared: the epoch is {epoch}, and the baseline's is {}",
@@ -147,7 +160,7 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
     for (at, problem) in found {
         matrix.rows[at].add_problems([problem]);
     }
-    matrix.notes.retain(|note| note.kind != NoteKind::OtherEpoch);
+    matrix.notes.retain(|note| !matches!(note.kind, NoteKind::OtherEpoch | NoteKind::SuiteSkipped));
     matrix.notes.extend(notes);
     matrix.changes = Some(changes);
 }

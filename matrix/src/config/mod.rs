@@ -7,7 +7,6 @@ mod declared;
 mod history;
 mod launch;
 mod listing;
-mod row;
 mod rows;
 mod rules;
 mod suites;
@@ -21,11 +20,14 @@ pub use declared::declared_facts;
 pub use history::HistoryPlace;
 pub use launch::SweepSettings;
 pub use listing::ListedSkips;
+pub use rows::MatrixFile;
+pub(crate) use suites::suites_left;
 pub use suites::{HarnessKind, Suite};
 pub use values::{check_name, parse_duration, parse_name};
 
 use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{FileError, InputError, SpanError};
+use crate::facts::Facts;
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
@@ -93,13 +95,15 @@ pub struct Config {
 impl Config {
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path, read_text: ReadText) -> Result<Self, InputError> {
-        Self::from_document(&Document::new(path, text), path, read_text)
+        Self::from_document(&Document::new(path, text), path, read_text, 0)
     }
 
+    /// `depth` is the number of configs that take their rows from this one.
     fn from_document(
         document: &Document,
         path: &Path,
         read_text: ReadText,
+        depth: usize,
     ) -> Result<Self, InputError> {
         let locate = |error| document.locate(error);
         let (tree, mut sections) = (document.tree()?, Sections::default());
@@ -109,12 +113,15 @@ impl Config {
         let lost_custom = !errors.is_empty() && sections.custom.is_none();
         let folder = folder_of(Some(path));
         let (suites, custom) =
-            (sections.suites.into_iter().flatten(), sections.custom.into_iter().flatten());
+            (sections.suites.unwrap_or_default(), sections.custom.into_iter().flatten());
         let mut config = Self {
             path: Some(path.to_owned()),
             release: sections.release,
             rows: Vec::new(),
-            suites: suites.map(|(Name(name), suite)| (name, suite.in_folder(folder))).collect(),
+            suites: suites
+                .iter()
+                .map(|(Name(name), suite)| (name.clone(), suite.in_folder(folder)))
+                .collect(),
             rules: Vec::new(),
             custom: custom.map(|(Name(name), Command(words))| (name, words)).collect(),
             challenge: sections.challenge.unwrap_or_default(),
@@ -126,13 +133,22 @@ impl Config {
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),
         };
-        // Rows name suites and custom facts, and rules name those and the rows' keys.
+        // Rows name suites and custom facts, and rules and a suite's `when` name those and the rows' keys.
         if let Some(listed) = &sections.rows {
             let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
-            match rows::parse(listed, &reader) {
+            match rows::parse(listed, &Reader { depth, ..reader }) {
                 Ok(rows) => config.rows = rows,
                 Err(error) => errors.push(error),
             }
+        }
+        let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
+        let each =
+            suites.values().map(|suite| reader.condition(suite.when.as_ref()).map_err(locate));
+        match InputError::gather(each) {
+            Ok(conditions) => {
+                suites::set_conditions(&mut config.suites, conditions, &mut config.rows);
+            }
+            Err(error) => errors.push(error),
         }
         if let Some(listed) = sections.rules {
             let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
@@ -144,19 +160,43 @@ impl Config {
         InputError::join(errors).map(|()| config)
     }
 
-    /// The rows of a matrix file that a project already has.
+    /// The rows of a matrix file, whose contents are `text`. There are none only if it says `[]`.
     pub fn rows_of(
         &self,
-        matrix_file: &Path,
+        file: &MatrixFile,
+        text: &str,
         read_text: ReadText,
     ) -> Result<Vec<PlannedRow>, InputError> {
-        rows::read_matrix_file(matrix_file, self, &row::Settings::default(), read_text)
+        let given = rows::given_rows(file, text, self, read_text)?;
+        let mut rows =
+            rows::resolve(given, self).map_err(|cause| FileError::new(&file.path, cause))?;
+        suites::narrow(&mut rows, &self.suites);
+        Ok(rows)
     }
 
-    /// The row that `--row` names: an id, or the JSON of an Actions matrix entry.
-    pub fn row(&self, argument: &str, read_text: ReadText) -> Result<PlannedRow, InputError> {
+    /// The row that `--row` names: an id, or the JSON of an Actions matrix entry on a runner with `runner_os`.
+    pub fn row(
+        &self,
+        argument: &str,
+        runner_os: Option<&str>,
+        read_text: ReadText,
+    ) -> Result<PlannedRow, InputError> {
         let document = Document { name: "--row".into(), text: argument.trim().to_owned() };
-        rows::named_by(&document, self, read_text)
+        rows::named_by(&document, runner_os, self, read_text)
+    }
+
+    /// What to say of a job's row, if the config has rows and this is none of them.
+    pub fn unplanned(&self, row: &PlannedRow) -> Option<String> {
+        if self.rows.is_empty() || self.rows.iter().any(|own| own.id == row.id) {
+            return None;
+        }
+        let hint = match rows::nearest(row, self) {
+            Some(nearest) => format!("the config has no row `{}`; {nearest}", row.id),
+            None => self
+                .slip_in_row(&row.id)
+                .unwrap_or_else(|| format!("the config has no row `{}`", row.id)),
+        };
+        Some(format!("this job runs as an unplanned row: {hint}"))
     }
 
     /// What to say of an `id` that is nearly, but not quite, that of a row.
@@ -180,10 +220,16 @@ impl Config {
         self.suites.keys().cloned().collect()
     }
 
+    /// The suites whose `when` is false on a machine.
+    pub fn skipped_suites(&self, machine: &Facts) -> Vec<String> {
+        let skipped = self.suites.iter().filter(|(_, suite)| suite.is_skipped_on(machine));
+        skipped.map(|(name, _)| name.clone()).collect()
+    }
+
     /// The config and the files that it reads.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let of_rows = self.rows.iter().flat_map(|row| [&row.listed_in, &row.declared_in]);
-        std::iter::once(&self.path).chain(of_rows).flatten().map(PathBuf::as_path)
+        let of_rows = self.rows.iter().flat_map(|row| row.listed_in.iter().chain(&row.declared_in));
+        self.path.iter().chain(of_rows).map(PathBuf::as_path)
     }
 
     /// The folder against which the config's paths resolve.
@@ -202,17 +248,23 @@ impl Config {
 
     /// The names that conditions may use beyond the catalog's.
     pub fn vocabulary(&self) -> Vocabulary {
+        self.vocabulary_with(&[])
+    }
+
+    /// The same, with the keys of further `rows`.
+    pub fn vocabulary_with(&self, rows: &[PlannedRow]) -> Vocabulary {
         Vocabulary {
-            row_keys: row_keys(&self.rows),
+            row_keys: row_keys(self.rows.iter().chain(rows)),
             custom: Some(self.custom.keys().cloned().collect()),
             is_stored: false,
         }
     }
 
-    /// Every fact that a rule or a row's `expect` asks about.
+    /// Every fact that a rule, a suite's `when` or a row's `expect` asks about.
     pub fn mentioned_facts(&self) -> Vec<&str> {
         let expected = self.rows.iter().flat_map(|row| &row.expect).map(|expect| &expect.condition);
-        let conditions = self.rules.iter().map(|rule| &rule.when).chain(expected);
+        let of_suites = self.suites.values().flat_map(|suite| &suite.when);
+        let conditions = self.rules.iter().map(|rule| &rule.when).chain(expected).chain(of_suites);
         let mut facts: Vec<_> = conditions.flat_map(Condition::facts).collect();
         facts.sort_unstable();
         facts.dedup();
@@ -226,11 +278,12 @@ struct Reader<'a> {
     config: &'a Config,
     vocabulary: Vocabulary,
     read_text: ReadText,
+    depth: usize,
 }
 
 impl<'a> Reader<'a> {
     fn new(document: &'a Document, config: &'a Config, read_text: ReadText) -> Self {
-        Self { document, config, vocabulary: config.vocabulary(), read_text }
+        Self { document, config, vocabulary: config.vocabulary(), read_text, depth: 0 }
     }
 
     /// Accepts any `custom.NAME` if the section that names them could not be read.

@@ -50,6 +50,25 @@ impl Typed for Name {
     }
 }
 
+/// The name of an environment variable.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct VariableName(pub(super) String);
+
+impl Typed for VariableName {
+    fn read(node: &Node) -> Result<Self, SpanError> {
+        let name = node.text()?;
+        if name.is_empty() || name.contains(['=', ' ', '\0']) {
+            let message = format!("`{}` is not the name of a variable", one_line(name, 100));
+            return Err(node.error(message).help("write NAME: value"));
+        }
+        Ok(Self(name.to_owned()))
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+}
+
 impl Typed for Duration {
     fn read(node: &Node) -> Result<Self, SpanError> {
         parse_duration(node.text()?).map_err(|cause| node.error(cause))

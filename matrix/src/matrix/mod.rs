@@ -32,6 +32,9 @@ pub struct Matrix {
     /// Whether the plan had only some of the tier's rows.
     #[serde(default)]
     pub is_partial: bool,
+    /// Whether the plan was an explicit `[]`.
+    #[serde(default)]
+    pub asks_for_no_rows: bool,
     pub rows: Vec<Row>,
     pub suites: Vec<Suite>,
     /// Each distinct result once. Cells refer to them.
@@ -70,6 +73,8 @@ pub enum NoteKind {
     NotReplaced,
     /// The epoch is not the baseline's, so sizes are not compared.
     OtherEpoch,
+    /// The baseline has the suite, and its `when` is now false.
+    SuiteSkipped,
 }
 
 /// A failure or problem of an attempt that a later one has replaced.
@@ -101,6 +106,9 @@ pub struct Row {
     pub time: u64,
     pub machine: Facts,
     pub devices: Vec<Device>,
+    /// The suites whose `when` was false in each of its jobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped_suites: Vec<String>,
     pub problems: Vec<Problem>,
 }
 
@@ -394,6 +402,7 @@ impl Row {
             time: 0,
             machine: planned.facts(),
             devices: Vec::new(),
+            skipped_suites: Vec::new(),
             problems: Vec::new(),
         }
     }

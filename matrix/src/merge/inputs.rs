@@ -12,6 +12,8 @@ pub struct Inputs {
     pub files: Vec<Input>,
     /// What went wrong in the search for them.
     pub problems: Vec<Problem>,
+    /// Each place that is not there, or holds no file to merge.
+    pub absent: Vec<Problem>,
     /// By row: why a sweep did not get all of its reports.
     pub lost_rows: BTreeMap<String, String>,
 }

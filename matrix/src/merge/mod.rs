@@ -66,7 +66,11 @@ pub fn merge<R: Read>(
     open: impl Fn(&Path) -> io::Result<R> + Sync,
     options: &MergeOptions,
 ) -> Result<Matrix, MergeError> {
-    let Inputs { files, mut problems, lost_rows } = inputs;
+    let Inputs { files, mut problems, absent, lost_rows } = inputs;
+    let asks_for_no_rows = options.plan.is_some_and(|plan| plan.asks_for_no_rows);
+    if !asks_for_no_rows {
+        problems.extend(absent);
+    }
     let config = options.config;
     let ((readings, names), given_rules) = rayon::join(
         || file::read_all(files, &open, options),
@@ -107,6 +111,7 @@ pub fn merge<R: Read>(
         origin,
         planned: false,
         is_partial: options.plan.is_some_and(|plan| plan.is_partial),
+        asks_for_no_rows,
         tier: options.plan.and_then(|plan| plan.tier.clone()),
         rows,
         suites,

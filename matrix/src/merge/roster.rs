@@ -34,6 +34,10 @@ impl<'a> RowFiles<'a> {
         let mut machine = self.planned.map(PlannedRow::facts).unwrap_or_default();
         machine.overlay(&Facts::agreed(headers().map(|header| &header.machine)));
         machine.overlay(&Facts::agreed(sessions.map(|session| &session.info.python)));
+        let mut skipped_suites =
+            headers().next().map(|header| header.skipped_suites.clone()).unwrap_or_default();
+        skipped_suites
+            .retain(|suite| headers().all(|header| header.skipped_suites.contains(suite)));
         Row {
             id: self.id.clone(),
             role: self.role,
@@ -44,6 +48,7 @@ impl<'a> RowFiles<'a> {
             time: headers().map(|header| header.origin.time).max().unwrap_or(0),
             machine,
             devices: headers().next().map(|header| header.devices.clone()).unwrap_or_default(),
+            skipped_suites,
             problems: Vec::new(),
         }
     }

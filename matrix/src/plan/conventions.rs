@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use indexmap::IndexMap;
 use regex::{Captures, Regex};
 
 use super::{Keys, Requirement};
@@ -110,12 +111,22 @@ fn condition(key: &str, value: &str) -> Option<String> {
     })
 }
 
+/// For each key, what its values are called in a runner label. `*` stands for any other value.
+pub(crate) type LabelWords = IndexMap<String, IndexMap<String, String>>;
+
 /// Fills each `{KEY}` of a runner label. `{A|B}` takes the first of the keys that the row has.
-pub(crate) fn fill(label: &str, keys: &Keys) -> String {
+pub(crate) fn fill(label: &str, keys: &Keys, words: &LabelWords) -> String {
     static PLACEHOLDER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\{([^{}]+)\}").expect("a valid regex"));
-    let value = |found: &Captures| {
-        found[1].split('|').find_map(|key| keys.get(key)).map_or(&found[0], |v| v).to_owned()
+    let word = |found: &Captures| {
+        let Some((key, value)) = found[1].split('|').find_map(|key| keys.get_key_value(key)) else {
+            return found[0].to_owned();
+        };
+        words
+            .get(key)
+            .and_then(|words| words.get(value).or(words.get("*")))
+            .unwrap_or(value)
+            .clone()
     };
-    PLACEHOLDER.replace_all(label, value).into_owned()
+    PLACEHOLDER.replace_all(label, word).into_owned()
 }

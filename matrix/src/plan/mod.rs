@@ -33,6 +33,9 @@ pub struct Plan {
     /// Whether a filter left out rows of the tier.
     #[serde(default)]
     pub is_partial: bool,
+    /// Whether it was made from an explicit `[]`. Only then is a matrix with no rows complete.
+    #[serde(default)]
+    pub asks_for_no_rows: bool,
 }
 
 /// One configuration of the CI matrix.
@@ -55,9 +58,12 @@ pub struct PlannedRow {
     pub declared_in: Option<PathBuf>,
     #[serde(skip)]
     pub launch: Launch,
-    /// The matrix file that the row came from.
+    /// The matrix files that list it.
     #[serde(skip)]
-    pub listed_in: Option<PathBuf>,
+    pub listed_in: Vec<PathBuf>,
+    /// Its own keys as they were written, nested and with their types, and its `id` if it was given one.
+    #[serde(skip)]
+    pub(crate) values: serde_json::Map<String, serde_json::Value>,
 }
 
 /// A report that was not probed in CI. It fills a planned row only if the row says so.
@@ -128,6 +134,7 @@ impl Plan {
             rows: planned,
             left_out,
             is_partial,
+            asks_for_no_rows: false,
         })
     }
 
@@ -162,8 +169,31 @@ impl PlannedRow {
             declared: None,
             declared_in: None,
             launch: Launch::default(),
-            listed_in: None,
+            listed_in: Vec::new(),
+            values: serde_json::Map::new(),
         }
+    }
+
+    /// The row as `matrix.*` sees it.
+    pub fn job(&self) -> serde_json::Value {
+        let mut job = serde_json::Value::from(self.values.clone());
+        job["id"] = self.id.as_str().into();
+        if !self.runs_on.is_empty() {
+            job["runs_on"] = self.runs_on.clone().into();
+        }
+        if let Some(platform) = self
+            .keys
+            .get(conventions::PLATFORM)
+            .filter(|_| job.get(conventions::PLATFORM).is_none())
+        {
+            job[conventions::PLATFORM] = platform.as_str().into();
+        }
+        job
+    }
+
+    /// Whether no runner of GitHub's can take it.
+    pub fn is_only_for_sweeps(&self) -> bool {
+        self.launch.route.is_some() && self.runs_on.is_empty()
     }
 
     pub fn is_in_tier(&self, tier: &str) -> bool {

@@ -94,6 +94,9 @@ pub struct Header {
     pub epoch: u32,
     #[serde(default)]
     pub runs_to_end: bool,
+    /// The config's suites whose `when` was false for this job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped_suites: Vec<String>,
     /// Whether this is a run of `--challenge-skips`, which has no vote.
     #[serde(default)]
     pub is_challenge: bool,
@@ -122,6 +125,7 @@ impl Header {
             invocation: None,
             epoch: 0,
             runs_to_end: false,
+            skipped_suites: Vec::new(),
             is_challenge: false,
             source: Source::Unverified,
             origin: Origin::default(),

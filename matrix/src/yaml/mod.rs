@@ -77,6 +77,7 @@ impl Document {
 
     fn node(&self, parsed: Spanned<Parsed>) -> Node {
         let span = span_of(parsed.defined);
+        let is_bare = matches!(parsed.value, Parsed::Bare);
         let shape = match parsed.value {
             Parsed::Null => Shape::Null,
             Parsed::Text(text) => Shape::Scalar(text),
@@ -93,7 +94,7 @@ impl Document {
                     .collect(),
             ),
         };
-        Node { span, line: parsed.defined.line() as u32, shape }
+        Node { span, line: parsed.defined.line() as u32, shape, is_bare }
     }
 }
 
@@ -107,6 +108,8 @@ pub(crate) struct Node {
     pub(crate) span: Range<usize>,
     pub(crate) line: u32,
     pub(crate) shape: Shape,
+    /// Whether it is a number or a boolean, and not text.
+    pub(crate) is_bare: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +140,15 @@ impl Node {
             Shape::Scalar(text) => Ok(text),
             _ => Err(self.expected("a single value")),
         }
+    }
+
+    /// An unquoted `true` or `false`.
+    pub(crate) fn boolean(&self) -> Option<bool> {
+        self.text().ok().filter(|_| self.is_bare)?.to_ascii_lowercase().parse().ok()
+    }
+
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self.shape, Shape::List(_))
     }
 
     pub(crate) fn read<T: Typed>(&self) -> Result<T, SpanError> {

@@ -154,7 +154,7 @@ fn axes_multiply_and_an_id_depends_on_its_row_alone() {
     );
     assert_eq!(config.rows[1].runs_on, ["gpu-h100"]);
     assert_eq!(
-        config.row(r#"{"PY_VER": "3.10", "GPU": "h100"}"#, crate::support::no_files).unwrap(),
+        config.row(r#"{"PY_VER": "3.10", "GPU": "h100"}"#, None, crate::support::no_files).unwrap(),
         config.rows[1]
     );
     assert_eq!(ids(&parse("rows: {axes: {GPU: [l4], CUDA_VER: [13.0]}, id: [GPU]}")), ["l4"]);

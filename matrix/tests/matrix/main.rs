@@ -5,4 +5,5 @@ mod config;
 mod junit;
 mod layers;
 mod merge;
+mod rows;
 mod support;

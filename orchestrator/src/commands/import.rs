@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use gpumatrix_agent::run::{JobArgs, summary};
 use gpumatrix_host::files::read_start;
 use gpumatrix_host::reports::own_matrix;
-use gpumatrix_host::{environment, load, origin, reports};
+use gpumatrix_host::{environment, origin, reports};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::junit;
 use gpumatrix_matrix::report::{Closing, Header, Record, SessionInfo, Source};
@@ -19,7 +19,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Result<Status> {
-    let row = load::row(config, &job.row)?;
+    let row = job.row(config)?;
     let declared = job.declared(&row)?;
     files.iter().try_for_each(|file| read_start(file, 1).map(drop))?;
     let source = if declared.is_some() { Source::Declared } else { Source::Unverified };
@@ -28,6 +28,7 @@ pub(crate) fn execute(Args { job, files }: &Args, config: &Config) -> miette::Re
     let header = Header {
         attempt: job.attempt,
         epoch: config.suites.get(job.suite(config)).map_or(0, |suite| suite.epoch),
+        skipped_suites: config.skipped_suites(&machine),
         source,
         origin: origin::detect(".".as_ref()),
         machine,

@@ -1,25 +1,28 @@
+//! `plan`: which rows a commit must have reports for, as a listing, a file or a job matrix.
+
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 
 use gpumatrix_host::console::{print, print_text, say};
-use gpumatrix_host::files::{write_json, write_whole};
+use gpumatrix_host::files::{read_text, write_json, write_whole};
 use gpumatrix_host::load;
-use gpumatrix_matrix::condition::Condition;
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::condition::{Condition, Vocabulary};
+use gpumatrix_matrix::config::{Config, MatrixFile};
 use gpumatrix_matrix::plan::{Plan, PlannedRow};
-use gpumatrix_matrix::text::{counted, inert_json};
+use gpumatrix_matrix::text::{counted, inert_json, some_of};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::text::table;
 use miette::{bail, miette};
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// GitHub makes no more jobs from one matrix.
 const MOST_JOBS: usize = 256;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A matrix file that the project already has [default: the config's rows]
-    matrix_file: Option<PathBuf>,
+    /// A matrix file that the project already has, a workflow, WORKFLOW#JOB, or - [default: the config's rows]
+    matrix_file: Option<String>,
     #[command(flatten)]
     selection: JobSelection,
     /// Where to write the plan, for `merge --plan`
@@ -44,11 +47,68 @@ pub(crate) struct Selection {
 pub(crate) struct JobSelection {
     #[command(flatten)]
     selection: Selection,
+    /// The rows that the workflow kept of its matrix: a list or {"include": [...]}, or a list of several. [] asks for none
+    #[arg(long, value_name = "JSON", env = "GPUMATRIX_ROWS", hide_env_values = true)]
+    rows: Option<String>,
 }
 
 impl JobSelection {
     pub(crate) fn plan(&self, config: &Config) -> miette::Result<Plan> {
-        self.selection.plan(config)
+        let mut plan = self.plan_of(None, config)?;
+        leave_to_sweeps(&mut plan);
+        Ok(plan)
+    }
+
+    fn plan_of(&self, file: Option<&MatrixFile>, config: &Config) -> miette::Result<Plan> {
+        let given = match (file, &self.rows) {
+            (Some(_), Some(_)) => bail!("give either a matrix file or --rows (GPUMATRIX_ROWS)"),
+            (Some(file), None) => load::rows(config, file)?,
+            (None, Some(json)) => kept_rows(json, config)?,
+            (None, None) if config.rows.is_empty() => bail!(
+                help = "list them under `rows` in gpumatrix.yml, or name a matrix file, or give --rows",
+                "there are no rows to plan"
+            ),
+            (None, None) => return self.selection.plan(config),
+        };
+        let mut plan = self.selection.plan_rows(&given, config)?;
+        plan.asks_for_no_rows = given.is_empty();
+        let planned: HashSet<_> = plan.rows.iter().map(|row| &row.id).collect();
+        let mut of_tier = config
+            .rows
+            .iter()
+            .filter(|row| plan.tier.as_ref().is_none_or(|tier| row.is_in_tier(tier)));
+        plan.is_partial |= given.is_empty()
+            || of_tier.any(|row| !planned.contains(&row.id) && !row.is_only_for_sweeps());
+        Ok(plan)
+    }
+}
+
+fn kept_rows(json: &str, config: &Config) -> miette::Result<Vec<PlannedRow>> {
+    // A job that did not run has an empty output, and YAML would read `[A, ]` as `[A]`.
+    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(json) {
+        let cause = if json.trim().is_empty() {
+            "is empty".into()
+        } else {
+            format!("is not JSON: {error}")
+        };
+        bail!(
+            help =
+                "see whether the job that computes the rows has run. To ask for no rows, give []",
+            "--rows {cause}"
+        );
+    }
+    Ok(config.rows_of(&MatrixFile::parse("--rows"), json, read_text)?)
+}
+
+/// GitHub refuses a job with no runner. These rows are not marked as left out, so a report of one still votes.
+fn leave_to_sweeps(plan: &mut Plan) {
+    let swept: Vec<_> =
+        plan.rows.extract_if(.., |row| row.is_only_for_sweeps()).map(|row| row.id).collect();
+    if !swept.is_empty() {
+        say(format_args!(
+            "left to sweeps, for having `launch` and no `runs_on`: {}",
+            some_of(&swept, 5)
+        ));
     }
 }
 
@@ -63,21 +123,27 @@ enum Format {
 
 /// The condition of a `--where`.
 pub(crate) fn condition(text: &str, config: &Config) -> miette::Result<Condition> {
-    Ok(Condition::parse(text, &config.vocabulary())
-        .map_err(|error| error.within("--where", text))?)
+    parse_where(text, &config.vocabulary())
+}
+
+fn parse_where(text: &str, vocabulary: &Vocabulary) -> miette::Result<Condition> {
+    Ok(Condition::parse(text, vocabulary).map_err(|error| error.within("--where", text))?)
 }
 
 impl Selection {
     pub(crate) fn plan(&self, config: &Config) -> miette::Result<Plan> {
+        self.plan_rows(&config.rows, config)
+    }
+
+    fn plan_rows(&self, rows: &[PlannedRow], config: &Config) -> miette::Result<Plan> {
         let filter = self
             .filter
             .as_deref()
             .filter(|text| !text.trim().is_empty())
-            .map(|text| condition(text, config))
+            .map(|text| parse_where(text, &config.vocabulary_with(rows)))
             .transpose()?;
-        let plan =
-            Plan::new(&config.rows, &config.suite_names(), self.tier.as_deref(), filter.as_ref())
-                .map_err(|cause| miette!("{cause}"))?;
+        let plan = Plan::new(rows, &config.suite_names(), self.tier.as_deref(), filter.as_ref())
+            .map_err(|cause| miette!("{cause}"))?;
         let is_undecided = |row: &&PlannedRow| {
             filter.as_ref().is_some_and(|filter| filter.evaluate(&row.presumed_facts()).is_none())
         };
@@ -85,27 +151,21 @@ impl Selection {
         if !undecided.is_empty() {
             say(format_args!(
                 "only a probe could decide --where for {}, so they stay in the plan",
-                gpumatrix_matrix::text::some_of(&undecided, 5)
+                some_of(&undecided, 5)
             ));
         }
         Ok(plan)
     }
 }
 
-pub(crate) fn execute(arguments: &Args, mut config: Config) -> miette::Result<Status> {
-    match &arguments.matrix_file {
-        Some(file) => config.rows = load::rows(&config, file)?,
-        None if config.rows.is_empty() => bail!(
-            help = "list them under `rows` in gpumatrix.yml, or name a matrix file",
-            "there are no rows to plan"
-        ),
-        None => {}
+pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    let file = arguments.matrix_file.as_deref().map(MatrixFile::parse);
+    let inputs = config.files().chain(file.iter().map(|file| file.path.as_path()));
+    super::refuse_to_overwrite(arguments.output.as_deref(), inputs)?;
+    let mut plan = arguments.selection.plan_of(file.as_ref(), config)?;
+    if matches!(arguments.format, Format::Github) {
+        leave_to_sweeps(&mut plan);
     }
-    super::refuse_to_overwrite(
-        arguments.output.as_deref(),
-        config.files().chain(arguments.matrix_file.as_deref()),
-    )?;
-    let plan = arguments.selection.plan(&config)?;
     if let Some(path) = &arguments.output {
         write_whole(path, |out| write_json(out, &plan))?;
     }
@@ -122,6 +182,9 @@ pub(crate) fn execute(arguments: &Args, mut config: Config) -> miette::Result<St
 }
 
 fn listing(plan: &Plan) -> String {
+    if plan.asks_for_no_rows {
+        return "0 rows: no rows were asked for\n".to_owned();
+    }
     let lines = plan.rows.iter().map(|row| {
         let vote = if row.required { "" } else { "no vote" };
         vec![row.id.clone(), row.tiers.join(", "), row.runs_on.join(", "), vote.to_owned()]
@@ -136,8 +199,18 @@ fn listing(plan: &Plan) -> String {
 
 fn job_outputs(plan: &Plan) -> String {
     let matrix = |rows: &[PlannedRow]| {
-        inert_json(&json!({"include": rows.iter().map(job).collect::<Vec<_>>()}).to_string())
+        inert_json(
+            &json!({"include": rows.iter().map(PlannedRow::job).collect::<Vec<_>>()}).to_string(),
+        )
     };
+    let unlabelled = plan.rows.iter().filter(|row| row.runs_on.is_empty());
+    let unlabelled: Vec<_> = unlabelled.map(|row| &row.id).collect();
+    if (1..plan.rows.len()).contains(&unlabelled.len()) {
+        say(format_args!(
+            "these rows have no `runs_on`, which GitHub needs for `matrix.runs_on`: {}",
+            some_of(&unlabelled, 5)
+        ));
+    }
     let mut parts = plan.rows.chunks(MOST_JOBS);
     let mut outputs =
         format!("matrix={}\ncount={}\n", matrix(parts.next().unwrap_or_default()), plan.rows.len());
@@ -148,21 +221,4 @@ fn job_outputs(plan: &Plan) -> String {
         let _ = writeln!(outputs, "matrix_{number}={}", matrix(rows));
     }
     outputs
-}
-
-/// A row as `matrix.*` sees it, with its keys nested as they were written.
-fn job(row: &PlannedRow) -> Value {
-    let mut job = json!({"id": row.id});
-    if !row.runs_on.is_empty() {
-        job["runs_on"] = json!(row.runs_on);
-    }
-    for (key, value) in &row.keys {
-        match key.split_once('.') {
-            Some((outer, inner)) if !job[outer].is_string() && !job[outer].is_array() => {
-                job[outer][inner] = json!(value);
-            }
-            _ => job[key] = json!(value),
-        }
-    }
-    job
 }

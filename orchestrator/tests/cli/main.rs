@@ -22,6 +22,7 @@ mod plan;
 mod ptx;
 mod publish;
 mod remote;
+mod rows;
 mod s3;
 mod secrets;
 mod stories;

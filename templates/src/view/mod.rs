@@ -297,6 +297,9 @@ fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
     let status = matrix.status_given(standings);
     let voting = matrix.rows.iter().zip(standings).filter(|(row, _)| row.votes());
     let standings: Vec<_> = voting.map(|(_, standing)| standing).collect();
+    if matrix.asks_for_no_rows && standings.is_empty() && status == Status::Passed {
+        return "No rows were asked for".to_owned();
+    }
     let all = counted(standings.len(), "row");
     let on_rows = match standings.iter().filter(|standing| standing.status == status).count() {
         0 => String::new(),

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use gpumatrix_host::environment;
 use gpumatrix_matrix::config::Suite;
 
 use super::report::Format;
+use crate::harness::launch::suite_variable;
 
 /// Values by the flag's name without `gtest_`.
 pub(super) struct Flags(HashMap<String, String>);
@@ -14,11 +14,15 @@ pub(super) struct Flags(HashMap<String, String>);
 impl Flags {
     pub(super) fn of(suite: &Suite) -> Self {
         let mut flags = Self(HashMap::new());
-        if let Some(file) = environment::variable("XML_OUTPUT_FILE") {
-            flags.0.insert("output".into(), format!("xml:{file}"));
+        if let Some(file) = suite_variable(suite, "XML_OUTPUT_FILE").filter(|file| !file.is_empty())
+        {
+            flags.0.insert("output".into(), format!("xml:{}", file.display()));
         }
         for (name, value) in std::env::vars_os() {
             flags.take_variable(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        for (name, value) in &suite.env {
+            flags.take_variable(name, value);
         }
         for word in &suite.command {
             if let Some(file) = word.strip_prefix("--gtest_flagfile=") {

@@ -14,6 +14,7 @@ use super::listing::TestList;
 use super::report::Format;
 use crate::harness::event::LaunchId;
 use crate::harness::launch::Context;
+use crate::harness::launch::suite_variable;
 use crate::process;
 
 /// The first is in a static build's help, and the others among a dynamic one's imports.
@@ -33,7 +34,8 @@ pub(in crate::harness) struct Program {
 pub(in crate::harness) fn find_program(suite: &Suite) -> Option<Program> {
     suite.command.iter().enumerate().find_map(|(position, word)| {
         let in_folder = Some(suite.cwd.join(word)).filter(|path| path.is_file());
-        let path = in_folder.or_else(|| process::find_program(word, &suite.cwd))?;
+        let path = in_folder
+            .or_else(|| process::find_program(word, &suite.cwd, suite_variable(suite, "PATH")))?;
         let is_gtest = has_any(open_executable(&path)?, &GTEST_SIGNS);
         let imports = open_executable(&path)?.take(IMPORTS_END_BY);
         is_gtest.then(|| Program {

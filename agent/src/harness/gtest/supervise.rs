@@ -95,6 +95,7 @@ fn announce(gtest: &Gtest, list: TestList, outbox: &Outbox) {
         harness: "gtest".into(),
         folder: context.relative_folder(&context.suite.cwd),
         arguments: context.suite.command.clone(),
+        python: context.suite_facts(),
         ..SessionInfo::default()
     };
     let rank = (list.streams > 1).then_some(Rank { number: 0, count: Some(list.streams) });

@@ -101,6 +101,7 @@ impl Connection {
         // A declared variable stands, unless a script has changed the real one.
         let inherited = probe::variables(&mentioned, |name| std::env::var(name).ok());
         variables.known.retain(|name, value| inherited.get(name) != Some(value));
+        python.overlay(&context.suite_facts());
         python.overlay(&variables);
         let junit = hello.junit.as_ref().and_then(|junit| junit.file_name());
         let info = SessionInfo {

@@ -67,7 +67,7 @@ impl Pytest {
             .shard_seed
             .unwrap_or_else(|| RandomState::new().hash_one(std::process::id()) as u32);
         let given =
-            std::env::var_os("PYTHONHASHSEED").filter(|seed| seed != "random" && !seed.is_empty());
+            context.variable("PYTHONHASHSEED").filter(|seed| seed != "random" && !seed.is_empty());
         let drawn = if context.shard_seed.is_some() { 0 } else { seed };
         let hash_seed = given.unwrap_or_else(|| drawn.to_string().into());
         let (junit_file, anchor) = (OnceLock::new(), Listener::bind()?);
@@ -96,15 +96,21 @@ impl Pytest {
     pub(super) fn inject(&self, command: &mut Command, address: &Path) {
         let separator = if cfg!(windows) { ";" } else { ":" };
         command
-            .env("PYTHONPATH", appended("PYTHONPATH", separator, self.home().as_os_str()))
-            .env("PYTEST_PLUGINS", appended("PYTEST_PLUGINS", ",", PLUGIN.as_ref()))
+            .env(
+                "PYTHONPATH",
+                appended(self.context.variable("PYTHONPATH"), separator, self.home().as_os_str()),
+            )
+            .env(
+                "PYTEST_PLUGINS",
+                appended(self.context.variable("PYTEST_PLUGINS"), ",", PLUGIN.as_ref()),
+            )
             .env("GPUMATRIX_AGENT", address)
             .env("PYTHONHASHSEED", &self.hash_seed);
     }
 }
 
-fn appended(variable: &str, separator: &str, ours: &OsStr) -> OsString {
-    let mut value = std::env::var_os(variable).unwrap_or_default();
+fn appended(value: Option<OsString>, separator: &str, ours: &OsStr) -> OsString {
+    let mut value = value.unwrap_or_default();
     if !value.is_empty() {
         value.push(separator);
     }

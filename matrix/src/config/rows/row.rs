@@ -1,17 +1,21 @@
 //! One row: the keys that are ours, and the row's own.
 
-use super::launch::LaunchKeys;
-use super::values::{Name, RawCondition};
-use super::{Reader, declared_facts};
+use std::path::PathBuf;
+
+use super::axes::Entries;
+use super::keys::{flatten, typed};
 use crate::condition::Condition;
+use crate::config::launch::LaunchKeys;
+use crate::config::values::{Name, RawCondition};
+use crate::config::{Reader, declared_facts};
 use crate::diagnostic::{InputError, SpanError};
-use crate::plan::{Keys, PlannedRow, Requirement, conventions};
+use crate::plan::conventions::{self, LabelWords};
+use crate::plan::{Keys, PlannedRow, Requirement};
 use crate::text::closest;
-use crate::version::is_version;
-use crate::yaml::{Mapping, Node, Placed, Shape, mapping};
+use crate::yaml::{Mapping, Node, Placed, mapping};
 
 /// The groups of a matrix file that name a platform. Any other group is a tier.
-const PLATFORMS: [&str; 2] = ["linux", "windows"];
+pub(super) const PLATFORMS: [&str; 2] = ["linux", "windows"];
 
 mapping! {
     /// Any other key of a row is one of its own, for `row.KEY`.
@@ -46,20 +50,64 @@ pub(super) fn schema() -> serde_json::Value {
 pub(super) struct Settings {
     pub(super) id_keys: Vec<String>,
     pub(super) runs_on: Vec<String>,
+    pub(super) labels: LabelWords,
     pub(super) expect: Option<Condition>,
     pub(super) optional: Option<Condition>,
     pub(super) trusts_keys: bool,
 }
 
+/// Where a row is written.
+#[derive(Default)]
+pub(super) struct Listing<'a> {
+    /// The keys of the matrix file that lead to it.
+    pub(super) groups: &'a [&'a str],
+    pub(super) file: Option<PathBuf>,
+    /// Tells one list from another. No list may have a row twice.
+    pub(super) list: usize,
+    /// Its id, where that is not to be made from all of its keys.
+    pub(super) id: Option<&'a str>,
+}
+
+/// Whether a row names itself or its machine, and so cannot be meant to extend others.
+pub(super) fn stands_alone(row: &Node) -> bool {
+    ["id", "launch", "facts"].into_iter().any(|key| row.get(key).is_some())
+}
+
+/// A row with only its id and its own keys.
+pub(super) fn own_keys(entries: &Entries) -> Result<PlannedRow, SpanError> {
+    let mut row = PlannedRow::new(String::new(), Keys::new());
+    for &(key, value) in entries {
+        if !RowKeys::KEYS.contains(&key.text()?) {
+            add_own_key(&mut row, key.text()?, value)?;
+        }
+    }
+    let id = entries.iter().find(|(key, _)| key.text() == Ok("id"));
+    row.id = match id {
+        Some((_, id)) => own_id(&mut row, id.read()?),
+        None => conventions::id(&row.keys, &[]),
+    };
+    Ok(row)
+}
+
+fn add_own_key(row: &mut PlannedRow, name: &str, value: &Node) -> Result<(), SpanError> {
+    row.values.insert(name.to_owned(), typed(value));
+    flatten(name, value, &mut row.keys)
+}
+
+fn own_id(row: &mut PlannedRow, Name(id): Name) -> String {
+    row.values.insert("id".to_owned(), id.as_str().into());
+    id
+}
+
 impl Reader<'_> {
     pub(super) fn row(
         &self,
-        entries: &[(Node, Node)],
+        entries: &Entries,
         settings: &Settings,
-        groups: &[&str],
+        listing: &Listing,
     ) -> Result<PlannedRow, InputError> {
         let (mut row, facts_file) =
-            self.fields(entries, settings, groups).map_err(|error| self.document.locate(error))?;
+            self.fields(entries, settings, listing).map_err(|error| self.document.locate(error))?;
         if let Some(file) = facts_file {
             let path = self.config.folder().join(file);
             row.declared = Some(declared_facts(&(self.read_text)(&path)?, &path)?);
@@ -78,12 +126,13 @@ impl Reader<'_> {
     /// The row as its keys have it, and the file of its declared facts.
     fn fields(
         &self,
-        entries: &[(Node, Node)],
+        entries: &Entries,
         settings: &Settings,
-        groups: &[&str],
+        listing: &Listing,
     ) -> Result<(PlannedRow, Option<String>), SpanError> {
         let mut row = PlannedRow::new(String::new(), Keys::new());
-        for &group in groups {
+        row.listed_in.extend(listing.file.clone());
+        for &group in listing.groups {
             if let Some(platform) =
                 PLATFORMS.into_iter().find(|platform| platform.eq_ignore_ascii_case(group))
             {
@@ -92,21 +141,32 @@ impl Reader<'_> {
                 row.tiers.push(group.into());
             }
         }
+        if row.tiers.len() > 1 {
+            // Under `wheels: {nightly: [...]}`, only `wheels/nightly` selects that one list.
+            row.tiers.push(row.tiers.join("/"));
+        }
         let (mut known, mut launch, is_ours) =
             (RowKeys::default(), LaunchKeys::default(), self.is_our_config());
-        for (key, value) in entries {
+        for &(key, value) in entries {
             let name = key.text()?;
             if !(known.set(name, value)? || is_ours && launch.set(name, value)?) {
                 if is_ours {
                     refuse_typo(key, name)?;
                 }
-                flatten(name, value, &mut row.keys)?;
+                add_own_key(&mut row, name, value)?;
             }
         }
-        row.id =
-            known.id.map_or_else(|| conventions::id(&row.keys, &settings.id_keys), |Name(id)| id);
+        row.id = match (known.id, listing.id) {
+            (Some(id), _) => own_id(&mut row, id),
+            (None, Some(id)) => id.to_owned(),
+            (None, None) => conventions::id(&row.keys, &settings.id_keys),
+        };
         row.runs_on = known.runs_on.filter(|labels| !labels.is_empty()).unwrap_or_else(|| {
-            settings.runs_on.iter().map(|label| conventions::fill(label, &row.keys)).collect()
+            settings
+                .runs_on
+                .iter()
+                .map(|label| conventions::fill(label, &row.keys, &settings.labels))
+                .collect()
         });
         row.tiers = known.tiers.unwrap_or(row.tiers);
         row.suites = self.suite_names(&known.suites.unwrap_or_default())?;
@@ -136,28 +196,4 @@ fn refuse_typo(key: &Node, name: &str) -> Result<(), SpanError> {
         }
         None => Ok(()),
     }
-}
-
-/// Nested keys are joined with dots: `ENV: {MODE: x}` is `ENV.MODE`.
-pub(super) fn flatten(name: &str, value: &Node, keys: &mut Keys) -> Result<(), SpanError> {
-    match &value.shape {
-        // YAML reads `{CUDA_VER: 13,10}` as two keys.
-        Shape::Null
-            if let Some(number) = name.rsplit('.').next().filter(|last| is_version(last)) =>
-        {
-            return Err(value
-                .error(format!("`{number}` has no value"))
-                .help("a version has a point, not a comma"));
-        }
-        Shape::Null => {}
-        Shape::Scalar(_) | Shape::List(_) => {
-            drop(keys.insert(name.to_owned(), value.read::<Vec<String>>()?.join(",")));
-        }
-        Shape::Map(entries) => {
-            for (key, inner) in entries {
-                flatten(format!("{name}.{}", key.text()?).trim_start_matches('.'), inner, keys)?;
-            }
-        }
-    }
-    Ok(())
 }
