@@ -1,38 +1,39 @@
 name: gpumatrix
-description: Runs a gpumatrix command, building gpumatrix first if it is not on PATH.
+description: Installs gpumatrix. Then it runs one command, or else uploads the job's reports when the job ends.
 inputs:
   args:
-    description: The command and its arguments, such as `run -- pytest`. Quotes group words and keep backslashes, and nothing is expanded.
-    required: true
+    description: A command and its arguments, such as `gate --tier pull-request`. Quotes group words, backslashes stay, and nothing is expanded.
   row:
-    description: For `run`, the row as an id or as toJSON(matrix).
-    default: local
+    description: The job's row, as an id or as JSON. The default is GPUMATRIX_ROW, or else toJSON(matrix).
+  rows:
+    description: For `plan` and `gate`, the rows that the workflow kept, as JSON.
+    # An input with no default looks like an empty one, and an empty one is a mistake.
+    default: (not given)
+  jobs:
+    description: For `gate` and `publish`, how the test jobs ended. Give it join(needs.*.result).
+    default: (not given)
+  config:
+    description: The config, if it is not at the top of the workspace.
   token:
-    description: For `publish`, `bot`, `wait` and `audit`. No other command gets it.
+    description: For the commands that talk to GitHub. No other command gets it.
     default: ${{ github.token }}
+  job-matrix:
+    description: Leave this as it is.
+    default: ${{ toJSON(matrix) }}
+  job-status:
+    description: Leave this as it is. The runner evaluates it again for the post step.
+    default: ${{ job.status }}
+  job-id:
+    description: Leave this as it is.
+    default: ${{ job.check_run_id }}
 outputs:
   matrix:
     description: From `plan --format github`, the job matrix.
-    value: ${{ steps.run.outputs.matrix }}
+  matrix_2:
+    description: From `plan --format github`, the rows past 256. Further ones go to matrix_3 and on.
   count:
     description: From `plan --format github`, the number of rows.
-    value: ${{ steps.run.outputs.count }}
 runs:
-  using: composite
-  steps:
-    - id: run
-      shell: bash
-      env:
-        ARGS: ${{ inputs.args }}
-        GPUMATRIX_ROW: ${{ inputs.row }}
-        TOKEN: ${{ inputs.token }}
-      run: |
-        # On Windows, this gives a path without the drive's colon.
-        PATH=$PATH:$(cd "$RUNNER_TEMP" && pwd)/gpumatrix/bin
-        command -v gpumatrix >/dev/null ||
-          env -u TOKEN cargo install --locked --path "$GITHUB_ACTION_PATH/orchestrator" --root "$RUNNER_TEMP/gpumatrix"
-        lines=$(xargs printf '%s\n' <<<"$ARGS")
-        mapfile -t words <<<"$lines"
-        case ${words[0]} in publish | bot | wait | audit) export GITHUB_TOKEN=$TOKEN ;; esac
-        unset ARGS TOKEN
-        exec gpumatrix "${words[@]}"
+  using: node24
+  main: action/main.mjs
+  post: action/main.mjs

@@ -5,6 +5,7 @@
 pub mod console;
 pub mod environment;
 pub mod files;
+pub mod job_end;
 pub mod load;
 pub mod origin;
 pub mod reports;

@@ -45,6 +45,11 @@ enum Command {
     Show(show::Args),
     /// Put a matrix on GitHub: comment, check and step summary, or for a sweep the tracking issue
     Publish(publish::Args),
+    /// In a workflow: fetch the run's reports, merge them, upload the matrix and publish it
+    Gate(commands::gate::Args),
+    /// Be the action's post step
+    #[command(hide = true)]
+    Upload(commands::upload::Args),
     /// Find stale xfails, tests that never run, and skips that are too broad
     Audit(audit::Args),
     /// Tell a test's verdict on every row, why, and since when
@@ -77,6 +82,8 @@ fn main() -> ExitCode {
         Command::Import(arguments) => import::execute(&arguments, &config.load()?),
         Command::Plan(arguments) => plan::execute(&arguments, &config.load()?),
         Command::Publish(arguments) => publish::execute(&arguments, &config.load()?),
+        Command::Gate(arguments) => commands::gate::execute(&arguments, &config.load()?),
+        Command::Upload(arguments) => commands::upload::execute(&arguments),
         Command::Audit(arguments) => audit::execute(&arguments, &config.load()?),
         Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),
         Command::Sweep(arguments) => commands::sweep::execute(&arguments, &config.load()?),

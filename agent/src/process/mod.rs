@@ -10,8 +10,10 @@ mod os;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use gpumatrix_host::job_end::JobEnd;
+
+pub use os::Tree;
 pub(crate) use os::{Channel, Listener, Member, Orphans, StartGate, peer_id, shell, tcp_client};
-pub use os::{Signals, Tree};
 
 /// Through these a test could change the rest of the job, or act in its name.
 pub(crate) const WITHHELD: &[&str] = &[
@@ -22,10 +24,31 @@ pub(crate) const WITHHELD: &[&str] = &[
     "GITHUB_STEP_SUMMARY",
     "GITHUB_TOKEN",
     "GH_TOKEN",
+    "INPUT_TOKEN",
     "ACTIONS_RUNTIME_TOKEN",
     "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
     "ACTIONS_ID_TOKEN_REQUEST_URL",
 ];
+
+/// All that can ask this process to stop.
+pub struct Signals {
+    of_system: os::Signals,
+    job_end: JobEnd,
+}
+
+impl Signals {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self { of_system: os::Signals::listen()?, job_end: JobEnd::watch() })
+    }
+
+    /// What asked, in words that follow "stopped by".
+    pub async fn next(&mut self) -> &'static str {
+        tokio::select! {
+            name = self.of_system.next() => name,
+            () = self.job_end.next() => "the end of its job",
+        }
+    }
+}
 
 /// A process of a tree, as it was started.
 pub(crate) struct Sighting {

@@ -194,14 +194,14 @@ pub(crate) fn shell(line: &str) -> Command {
 }
 
 /// The requests to stop that a user or a CI runner can send.
-pub struct Signals(CtrlC, CtrlBreak, CtrlClose);
+pub(super) struct Signals(CtrlC, CtrlBreak, CtrlClose);
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    pub(super) fn listen() -> io::Result<Self> {
         Ok(Self(ctrl_c()?, ctrl_break()?, ctrl_close()?))
     }
 
-    pub async fn next(&mut self) -> &'static str {
+    pub(super) async fn next(&mut self) -> &'static str {
         tokio::select! {
             _ = self.0.recv() => "Ctrl-C",
             _ = self.1.recv() => "Ctrl-Break",

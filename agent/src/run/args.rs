@@ -28,7 +28,13 @@ pub struct JobArgs {
     #[arg(long, value_name = "FILE")]
     pub facts: Option<PathBuf>,
     /// The folder for the report
-    #[arg(short, long, value_name = "DIR", default_value = "gpumatrix-reports")]
+    #[arg(
+        short,
+        long,
+        value_name = "DIR",
+        env = "GPUMATRIX_REPORTS",
+        default_value = "gpumatrix-reports"
+    )]
     pub output: PathBuf,
     /// A higher attempt replaces the earlier ones whose tests it runs again
     #[arg(long, value_name = "N", env = "GITHUB_RUN_ATTEMPT", default_value_t = 1)]

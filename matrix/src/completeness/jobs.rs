@@ -5,25 +5,37 @@
 
 use std::collections::HashMap;
 
+use super::Endings;
 use crate::matrix::Matrix;
 use crate::problem::{Problem, ProblemKind};
 use crate::verdict::Status;
+
+const UNEXPLAINED: &str = "no report says why";
 
 /// How all test jobs together ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Conclusion<'a> {
     Success,
-    Failure,
+    /// With the number of results that say so. Each stands for at least one failed job.
+    Failure(usize),
     /// Such as `cancelled` or `skipped`, which no test brings about.
     Other(&'a str),
 }
 
 impl<'a> From<&'a str> for Conclusion<'a> {
-    fn from(word: &'a str) -> Self {
-        match word {
-            "success" => Self::Success,
-            "failure" => Self::Failure,
-            other => Self::Other(other),
+    /// Takes one result, or several as `join` or `toJSON` lists them.
+    fn from(text: &'a str) -> Self {
+        let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let others = words.iter().filter(|word| !["success", "failure"].contains(word));
+        // Only `skipped` can be harmless, so any other word goes before it.
+        if let Some(other) = others.min_by_key(|&&word| word == "skipped") {
+            return Self::Other(other);
+        }
+        match words.iter().filter(|&&word| word == "failure").count() {
+            0 if words.is_empty() => Self::Other(text),
+            0 => Self::Success,
+            failures => Self::Failure(failures),
         }
     }
 }
@@ -32,42 +44,90 @@ pub enum JobsOfRows {
     NotAsked,
     /// GitHub was asked, and this is why it did not say.
     Unknown(String),
-    /// By each word in the name of a job: whether any such job failed.
-    Failed(HashMap<String, bool>),
+    Failed {
+        /// Of all the run's jobs.
+        count: usize,
+        /// By each word in the name of a job: whether any such job failed.
+        by_word: HashMap<String, bool>,
+    },
 }
 
-pub fn check_jobs(matrix: &mut Matrix, conclusion: Conclusion, jobs: &JobsOfRows) {
-    let word = match conclusion {
-        Conclusion::Success => return,
-        Conclusion::Failure => "failure",
-        Conclusion::Other(word) => word,
-    };
+/// Call [`super::check_endings`] first, where there are `endings`.
+pub fn check_jobs(
+    matrix: &mut Matrix,
+    conclusion: Conclusion,
+    jobs: &JobsOfRows,
+    endings: &Endings,
+) {
     let standings = matrix.standings();
-    if matrix.status_given(&standings) != Status::Passed {
-        return;
-    }
-    let has_failed = |row: &str| match jobs {
-        JobsOfRows::Failed(jobs) => jobs.get(row).copied(),
-        JobsOfRows::NotAsked | JobsOfRows::Unknown(_) => None,
-    };
-    let mut is_explained = false;
-    for (row, standing) in matrix.rows.iter_mut().zip(standings) {
-        if row.votes() && has_failed(&row.id) == Some(true) {
-            let message = "its job did not succeed, and no report says why";
-            row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
-            is_explained = true;
+    let is_green = matrix.status_given(&standings) == Status::Passed;
+    let (word, why) = match conclusion {
+        Conclusion::Success => return,
+        // No rows were asked for.
+        Conclusion::Other("skipped") if matrix.planned && matrix.rows.is_empty() => return,
+        // Whatever else is wrong, the stored matrix must show that it is not of a whole run.
+        Conclusion::Other("cancelled") if !is_green => {
+            ("cancelled", "so results may be missing".into())
         }
-        is_explained |= conclusion == Conclusion::Failure
-            && standing.status != Status::Passed
-            && has_failed(&row.id) != Some(false);
-    }
-    let why = match jobs {
-        JobsOfRows::Unknown(cause) => format!("which of them failed is not known: {cause}"),
-        _ if is_explained => return,
-        _ => "no report says why".to_owned(),
+        _ if !is_green => return,
+        Conclusion::Other(word) => (word, format!("and {UNEXPLAINED}")),
+        Conclusion::Failure(_) if let JobsOfRows::Unknown(cause) = jobs => {
+            ("failure", format!("and which of them failed is not known: {cause}"))
+        }
+        Conclusion::Failure(at_least) => {
+            if blame_named_rows(matrix, jobs) || is_explained(matrix, at_least, jobs, endings) {
+                return;
+            }
+            ("failure", format!("and {UNEXPLAINED}"))
+        }
     };
-    let message = format!("the test jobs ended as `{word}`, and {why}");
+    let message = format!("the test jobs ended as `{word}`, {why}");
     matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
+}
+
+impl JobsOfRows {
+    /// `None` unless a job has the row's id in its name.
+    fn has_failed(&self, row: &str) -> Option<bool> {
+        match self {
+            Self::Failed { by_word, .. } => by_word.get(row).copied(),
+            Self::NotAsked | Self::Unknown(_) => None,
+        }
+    }
+}
+
+/// Gives a problem to each row that votes and that a failed job is named after. Says whether there was one.
+fn blame_named_rows(matrix: &mut Matrix, jobs: &JobsOfRows) -> bool {
+    let mut is_found = false;
+    for row in &mut matrix.rows {
+        if row.votes() && jobs.has_failed(&row.id) == Some(true) {
+            let message = format!("its job did not succeed, and {UNEXPLAINED}");
+            row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
+            is_found = true;
+        }
+    }
+    is_found
+}
+
+/// Whether all the jobs that failed can be those of rows with no vote. All other rows have passed.
+fn is_explained(matrix: &Matrix, at_least: usize, jobs: &JobsOfRows, endings: &Endings) -> bool {
+    let rows = matrix.rows.iter().zip(matrix.standings());
+    let failing: Vec<_> =
+        rows.filter(|(_, it)| it.status != Status::Passed).map(|(row, _)| &row.id).collect();
+    if endings.is_empty() {
+        return failing.iter().filter(|row| jobs.has_failed(row) != Some(false)).count()
+            >= at_least;
+    }
+    // The jobs speak for themselves, so they can be counted. One that was lost is known only by its name.
+    let mut told = endings.unsuccessful();
+    told.retain(|ending| failing.iter().any(|row| ending.rows.contains(*row)));
+    let lost = failing.iter().filter(|row| {
+        jobs.has_failed(row) == Some(true) && !told.iter().any(|it| it.rows.contains(**row))
+    });
+    let failed = match jobs {
+        JobsOfRows::Failed { count, .. } => at_least.max(*count),
+        JobsOfRows::NotAsked | JobsOfRows::Unknown(_) => at_least,
+    };
+    told.len() + lost.count() >= failed
 }
 
 /// A persistent runner may still have the matrix of an earlier run, when this run's `merge` has failed.

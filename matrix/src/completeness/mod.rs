@@ -4,16 +4,19 @@
 //! |---|---|
 //! | [`check`] | A plan: its rows, their suites, and what they expect of a runner |
 //! | [`check_baseline`] | Its baseline, from which no suite may have shrunk |
-//! | [`check_jobs`] | How the test jobs ended |
+//! | [`check_endings`] | How each test job says that it ended |
+//! | [`check_jobs`] | How GitHub says that the test jobs ended |
 //! | [`check_run`] | The workflow run that publishes it |
 //!
 //! None of them takes a problem or a vote away, so a matrix that somebody else merged can be checked again.
 
+mod endings;
 mod jobs;
 mod sizes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+pub use endings::{Endings, JobEnding, check_endings};
 pub use jobs::{Conclusion, JobsOfRows, check_jobs, check_run};
 pub use sizes::check_baseline;
 pub(crate) use sizes::sizes_to_keep;

@@ -21,7 +21,7 @@ pub(crate) struct BaselineArgs {
     baseline: Option<PathBuf>,
     /// Store the matrix there: a folder, or s3://BUCKET/PREFIX. `artifacts:` only gives a baseline [default: the config's]
     #[arg(long, value_name = "URL")]
-    history: Option<String>,
+    pub(super) history: Option<String>,
 }
 
 pub(crate) struct Baseline {

@@ -5,6 +5,7 @@ mod baseline;
 pub(crate) mod bot;
 pub(crate) mod check;
 pub(crate) mod explain;
+pub(crate) mod gate;
 pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod merge;
@@ -14,6 +15,7 @@ pub(crate) mod ptx;
 pub(crate) mod publish;
 pub(crate) mod show;
 pub(crate) mod sweep;
+pub(crate) mod upload;
 pub(crate) mod wait;
 
 use std::io::Write;

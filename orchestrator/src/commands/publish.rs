@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use gpumatrix_host::console::{print_text, say};
 use gpumatrix_host::environment::is_github_actions;
 use gpumatrix_host::{block_on, environment, load};
-use gpumatrix_matrix::completeness::{self, Conclusion, JobsOfRows};
+use gpumatrix_matrix::completeness::{self, Conclusion, Endings, JobsOfRows};
 use gpumatrix_matrix::config::{Config, parse_name};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
@@ -27,29 +27,36 @@ const DEFAULT_KEY: &str = "gpumatrix";
 pub(crate) struct Args {
     /// A file that `merge -o` wrote [default on workflow_run: the artifact of the run that ended]
     matrix: Option<PathBuf>,
-    /// The pull request [default: the event's]
-    #[arg(long, value_name = "N")]
-    pr: Option<u64>,
     /// Print the comment, and send nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    common: PublishArgs,
+    /// The history behind the issue's findings [default: the config's, the sweeps' or the artifacts]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
+    #[command(flatten)]
+    plan: PlanArgs,
+}
+
+/// What `publish` and `gate` both take.
+#[derive(clap::Args)]
+pub(crate) struct PublishArgs {
+    /// The pull request [default: the event's]
+    #[arg(long, value_name = "N")]
+    pr: Option<u64>,
     /// The name of the check. Each name has a comment of its own
     #[arg(long, default_value = DEFAULT_KEY, value_parser = parse_name)]
     name: String,
     /// The name of the artifacts that hold matrices
     #[arg(long, value_name = "NAME", default_value = MATRIX_ARTIFACT, value_parser = parse_name)]
-    artifact: String,
+    pub(super) artifact: String,
     /// Keep a tracking issue, as for the matrix of a sweep
     #[arg(long, conflicts_with = "pr")]
     issue: bool,
-    /// The history behind the issue's findings [default: the config's, the sweeps' or the artifacts]
-    #[arg(long, value_name = "URL")]
-    history: Option<String>,
-    /// How the test jobs ended: `needs.test.result`. A failure that no report explains is not green
-    #[arg(long, value_name = "RESULT", env = "GPUMATRIX_JOBS")]
-    jobs: Option<String>,
-    #[command(flatten)]
-    plan: PlanArgs,
+    /// How the test jobs ended: `join(needs.*.result)`. A failure that no report explains is not green
+    #[arg(long, value_name = "RESULTS", env = "GPUMATRIX_JOBS")]
+    pub(super) jobs: Option<String>,
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
@@ -68,7 +75,8 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         let github = github.filter(|github| !github.repository.is_empty());
         let matrix = trusted_matrix(arguments, config, &event, github.as_ref()).await?;
         let mut publisher = Publisher {
-            arguments,
+            arguments: &arguments.common,
+            history: arguments.history.as_deref(),
             config,
             templates: &templates,
             event: &event,
@@ -80,20 +88,15 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
                 print_text(&publisher.morning_report(None).await?.body)?;
             }
             _ if arguments.dry_run => print_text(&publisher.text(COMMENT_BYTES)?)?,
-            Some(github) => publisher.publish(&github).await?,
+            Some(github) => publisher.publish(&github, Some(&arguments.plan)).await?,
             None if is_github_actions()
                 || environment::variable("GITHUB_STEP_SUMMARY").is_some() =>
             {
-                super::append_to_job_file("GITHUB_STEP_SUMMARY", &publisher.text(COMMENT_BYTES)?)?;
-                say("GITHUB_TOKEN is not set, so only the step summary has the results");
+                publisher.summarize_only()?;
             }
             None => drop(GitHub::required()?),
         }
-        Ok(publisher.matrix.status().max(if publisher.has_failed {
-            Status::Incomplete
-        } else {
-            Status::Passed
-        }))
+        Ok(publisher.status())
     })
 }
 
@@ -108,14 +111,17 @@ async fn trusted_matrix(
         (Some(path), ..) => load::matrix(path)?,
         (None, Some(github), Some(run)) => {
             let artifacts = github
-                .artifacts(&format!("actions/runs/{run}"), &arguments.artifact, usize::MAX, |_| {
-                    true
-                })
+                .artifacts(
+                    &format!("actions/runs/{run}"),
+                    &arguments.common.artifact,
+                    usize::MAX,
+                    |_| true,
+                )
                 .await?;
             github.first_matrix(&artifacts).await.unwrap_or_else(|| Matrix {
                 problems: vec![Problem::new(
                     ProblemKind::Missing,
-                    format!("the run left no readable artifact `{}`", arguments.artifact),
+                    format!("the run left no readable artifact `{}`", arguments.common.artifact),
                 )],
                 ..Matrix::default()
             })
@@ -146,17 +152,30 @@ async fn trusted_matrix(
     {
         completeness::check(&mut matrix, Some(&plan));
     }
-    if let Some(word) = arguments.jobs.as_deref().or(event.text("/workflow_run/conclusion")) {
-        let conclusion = Conclusion::from(word);
-        // Only the jobs themselves tell whether it was just a row with no vote that failed.
-        let is_in_doubt = conclusion == Conclusion::Failure && matrix.status() == Status::Passed;
-        let jobs = match github.zip(runs.last()) {
-            Some((github, &run)) if is_in_doubt => jobs_of_rows(github, run).await,
-            _ => JobsOfRows::NotAsked,
-        };
-        completeness::check_jobs(&mut matrix, conclusion, &jobs);
+    let results = arguments.common.jobs.as_deref().or(event.text("/workflow_run/conclusion"));
+    if let Some(results) = results {
+        let run = github.zip(runs.last().copied());
+        check_jobs(&mut matrix, results, &Endings::default(), run).await;
     }
     Ok(matrix)
+}
+
+/// Holds the matrix to the `results` of the test jobs. `run` is where to ask about them.
+pub(super) async fn check_jobs(
+    matrix: &mut Matrix,
+    results: &str,
+    endings: &Endings,
+    run: Option<(&GitHub, u64)>,
+) {
+    let conclusion = Conclusion::from(results);
+    // Only the jobs themselves tell whether it was just a row with no vote that failed.
+    let is_in_doubt =
+        matches!(conclusion, Conclusion::Failure(_)) && matrix.status() == Status::Passed;
+    let jobs = match run {
+        Some((github, run)) if is_in_doubt => jobs_of_rows(github, run).await,
+        _ => JobsOfRows::NotAsked,
+    };
+    completeness::check_jobs(matrix, conclusion, &jobs, endings);
 }
 
 async fn jobs_of_rows(github: &GitHub, run: u64) -> JobsOfRows {
@@ -164,26 +183,37 @@ async fn jobs_of_rows(github: &GitHub, run: u64) -> JobsOfRows {
         Ok(jobs) => jobs,
         Err(error) => return JobsOfRows::Unknown(error.to_string()),
     };
-    let mut failed = HashMap::new();
+    let mut by_word = HashMap::new();
     for job in &jobs {
         for word in job.words() {
-            *failed.entry(word.to_owned()).or_default() |= job.has_failed();
+            *by_word.entry(word.to_owned()).or_default() |= job.has_failed();
         }
     }
-    JobsOfRows::Failed(failed)
+    JobsOfRows::Failed { count: jobs.iter().filter(|job| job.has_failed()).count(), by_word }
 }
 
-struct Publisher<'a> {
-    arguments: &'a Args,
-    config: &'a Config,
-    templates: &'a Templates,
-    event: &'a Event,
-    matrix: Matrix,
+pub(super) struct Publisher<'a> {
+    pub(super) arguments: &'a PublishArgs,
+    pub(super) history: Option<&'a str>,
+    pub(super) config: &'a Config,
+    pub(super) templates: &'a Templates,
+    pub(super) event: &'a Event,
+    pub(super) matrix: Matrix,
     /// Whether something that should have been published was not.
-    has_failed: bool,
+    pub(super) has_failed: bool,
 }
 
 impl Publisher<'_> {
+    pub(super) fn status(&self) -> Status {
+        self.matrix.status().max(if self.has_failed { Status::Incomplete } else { Status::Passed })
+    }
+
+    pub(super) fn summarize_only(&self) -> miette::Result<()> {
+        super::append_to_job_file("GITHUB_STEP_SUMMARY", &self.text(COMMENT_BYTES)?)?;
+        say("GITHUB_TOKEN is not set, so only the step summary has the results");
+        Ok(())
+    }
+
     fn text(&self, budget: usize) -> miette::Result<String> {
         Ok(self.templates.comment(&self.matrix, budget)?)
     }
@@ -200,7 +230,7 @@ impl Publisher<'_> {
         let of_artifacts = (github.is_some() && is_github_actions())
             .then(|| format!("artifacts:{}", self.arguments.artifact));
         let history =
-            self.arguments.history.clone().or(history::usual(self.config)).or(of_artifacts);
+            self.history.map(str::to_owned).or(history::usual(self.config)).or(of_artifacts);
         let audit =
             super::audit::of_matrix(&self.matrix, history.as_deref(), self.config, github).await?;
         let (body, news) =
@@ -217,7 +247,12 @@ impl Publisher<'_> {
         outcome.map_err(note).ok()
     }
 
-    async fn publish(&mut self, github: &GitHub) -> miette::Result<()> {
+    /// With `baseline_plan`, a matrix that was merged without a baseline gets one.
+    pub(super) async fn publish(
+        &mut self,
+        github: &GitHub,
+        baseline_plan: Option<&PlanArgs>,
+    ) -> miette::Result<()> {
         let number = match self.arguments.pr {
             Some(number) => Some(number),
             None => self
@@ -229,7 +264,9 @@ impl Publisher<'_> {
             pull = self
                 .attempt("the pull request's head is not known", github.pull_request(number).await);
         }
-        self.compare_with_base(github, pull.as_ref()).await?;
+        if let Some(plan) = baseline_plan {
+            self.compare_with_base(github, pull.as_ref(), plan).await?;
+        }
         let text = self.text(COMMENT_BYTES)?;
         super::append_to_job_file("GITHUB_STEP_SUMMARY", &text)?;
 
@@ -283,6 +320,7 @@ impl Publisher<'_> {
         &mut self,
         github: &GitHub,
         pull: Option<&PullRequest>,
+        plan: &PlanArgs,
     ) -> miette::Result<()> {
         if self.matrix.changes.is_some() || !is_github_actions() && self.is_of_sweep() {
             return Ok(());
@@ -290,7 +328,7 @@ impl Publisher<'_> {
         let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
         let search =
             github.compare(branch, &self.arguments.artifact, &self.matrix).await.map_err(say);
-        let plan = self.arguments.plan.load(self.config)?;
+        let plan = plan.load(self.config)?;
         completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
         Ok(())
     }

@@ -9,13 +9,15 @@ use gpumatrix_matrix::text::one_line;
 use http::{HeaderMap, Method, StatusCode};
 use miette::{IntoDiagnostic, miette};
 use octocrab::Octocrab;
-use reqwest::Url;
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
+use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 
-const TRIES: u32 = 5;
+pub(super) const TRIES: u32 = 5;
 const MOST_PAGES: usize = 200;
 /// A rate limit that lasts longer than this is not waited for.
 const LONGEST_WAIT: Duration = Duration::from_mins(3);
@@ -62,6 +64,32 @@ impl ApiError {
 #[expect(deprecated, reason = "ring cross-compiles with a C compiler alone")]
 pub(crate) fn use_ring() {
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub(super) fn timeout() -> miette::Result<Duration> {
+    let given = variable("GPUMATRIX_HTTP_TIMEOUT").map(|text| parse_duration(&text)).transpose();
+    let given = given.map_err(|cause| miette!("GPUMATRIX_HTTP_TIMEOUT: {cause}"))?;
+    Ok(given.unwrap_or(DEFAULT_TIMEOUT))
+}
+
+/// Trusts the system's certificates, or Mozilla's where it has none, as in a bare container.
+pub(super) fn http_client(
+    timeout: Duration,
+    redirects: fn() -> Policy,
+) -> miette::Result<reqwest::Client> {
+    use_ring();
+    let builder = || {
+        reqwest::Client::builder()
+            .redirect(redirects())
+            .connect_timeout(timeout)
+            .read_timeout(timeout)
+            .user_agent(concat!("gpumatrix/", env!("CARGO_PKG_VERSION")))
+    };
+    let with_mozillas = |_| {
+        let each = TLS_SERVER_ROOT_CERTS.iter().map(|root| Certificate::from_der(root));
+        builder().tls_certs_only(each.collect::<Result<Vec<_>, _>>()?).build()
+    };
+    builder().build().or_else(with_mozillas).into_diagnostic()
 }
 
 pub(super) struct Reply {
@@ -131,20 +159,8 @@ impl GitHub {
         let base = variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into());
         let base = Url::parse(base.trim_end_matches('/'))
             .map_err(|error| miette!("GITHUB_API_URL is not a URL: {error}"))?;
-        let timeout =
-            variable("GPUMATRIX_HTTP_TIMEOUT").map(|text| parse_duration(&text)).transpose();
-        let timeout = timeout
-            .map_err(|cause| miette!("GPUMATRIX_HTTP_TIMEOUT: {cause}"))?
-            .unwrap_or(DEFAULT_TIMEOUT);
-        use_ring();
-        let builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(timeout)
-            .read_timeout(timeout);
-        let http = builder
-            .user_agent(concat!("gpumatrix/", env!("CARGO_PKG_VERSION")))
-            .build()
-            .into_diagnostic()?;
+        let timeout = timeout()?;
+        let http = http_client(timeout, Policy::none)?;
         let api = Octocrab::builder()
             .base_uri(base.as_str())
             .into_diagnostic()?
@@ -384,7 +400,7 @@ impl GitHub {
     }
 }
 
-fn back_off(tries: u32) -> Duration {
+pub(super) fn back_off(tries: u32) -> Duration {
     Duration::from_millis(250) * 2_u32.pow(tries)
 }
 

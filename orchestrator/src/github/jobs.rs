@@ -1,5 +1,7 @@
 //! The jobs of a workflow run. The API tells no matrix values, so a job is known by its row's id in its name.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::{ApiError, GitHub};
@@ -11,6 +13,8 @@ struct Page {
 
 #[derive(Deserialize)]
 pub(crate) struct WorkflowJob {
+    #[serde(default)]
+    id: u64,
     name: String,
     status: String,
     conclusion: Option<String>,
@@ -42,5 +46,17 @@ impl GitHub {
         })
         .await?;
         Ok(all)
+    }
+
+    /// The names of the jobs of all attempts, by their ids.
+    pub(crate) async fn job_names(&self, run: u64) -> Result<HashMap<u64, String>, ApiError> {
+        let mut names = HashMap::new();
+        let route = self.route(format!("actions/runs/{run}/jobs?filter=all"));
+        self.pages(&route, |Page { jobs }| {
+            names.extend(jobs.into_iter().map(|job| (job.id, job.name)));
+            true
+        })
+        .await?;
+        Ok(names)
     }
 }

@@ -1,6 +1,8 @@
 //! GitHub's REST API. octocrab carries the requests; the models and the retry policy are ours,
 //! because its own would repeat a POST that may have succeeded.
 
+pub(crate) mod archive;
+pub(crate) mod artifact_service;
 pub(crate) mod artifacts;
 pub(crate) mod checks;
 mod client;

@@ -1,60 +1,253 @@
-//! The workflows that `init` writes, and the action.
+//! Whole workflows under act: that of `examples/adopted`, and the one that an earlier `init` wrote.
+
+use std::process::Stdio;
 
 use serde_json::json;
 
+use crate::fixtures::act::{ACTION, Act};
 use crate::fixtures::assert_has;
+use crate::fixtures::release::PROGRAM;
 use crate::fixtures::services::{Gitea, tool};
-use crate::support::{Finished, Project, REPOSITORY, wait_until};
+use crate::support::machines::H100;
+use crate::support::{Finished, Project, REPOSITORY, is_running, send_signal, wait_until};
 
-/// Stand-ins for the artifact actions, which act cannot download. They share a folder.
-const UPLOAD: &str = r#"{name: upload, description: stand-in, inputs: {name: {}, path: {}, overwrite: {}}, runs: {using: composite, steps: [
-  {shell: bash, run: 'mkdir -p "$STORE/${{ inputs.name }}" && cp -r "${{ inputs.path }}" "$STORE/${{ inputs.name }}"'}]}}"#;
-const DOWNLOAD: &str = r#"{name: download, description: stand-in, inputs: {pattern: {}, path: {}}, runs: {using: composite, steps: [
-  {shell: bash, run: 'mkdir -p "${{ inputs.path }}" && cp -r "$STORE"/${{ inputs.pattern }} "${{ inputs.path }}"'}]}}"#;
+const WORKFLOW: &str = ".github/workflows/ci.yml";
+const TEST_STEP: &str = "      - run: gpumatrix run -- python -m pytest tests\n";
 
-fn act(project: &Project, arguments: &str) -> Finished {
-    let home = tempfile::tempdir().unwrap();
-    let offline = "-P ubuntu-latest=-self-hosted -P gpu=-self-hosted --action-offline-mode --no-cache-server --container-daemon-socket - \
-        --cache-server-addr 127.0.0.1 --artifact-server-addr 127.0.0.1";
-    let mut act = project.program(
-        &tool("services/bin/act"),
-        &format!("{arguments} {offline} --env STORE={}", home.path().display()),
+/// The example as it is, but for where its release lives.
+fn adopted(act: &Act) -> Project {
+    let mut project = Project::new();
+    project.pose_as(&H100).tool("cp", &format!("-r {REPOSITORY}/examples/adopted/. ."));
+    let on_github = "https://github.com/OWNER/gpumatrix/releases/download/v0.1.0";
+    edit(&project, "gpumatrix.yml", on_github, &(act.release.url.clone() + &act.release.pin()));
+    project
+}
+
+#[track_caller]
+fn edit(project: &Project, file: &str, old: &str, new: &str) {
+    let text = project.read(file);
+    assert_has(&text, &[old]);
+    project.write(file, text.replace(old, new));
+}
+
+/// The latest check's conclusion, and the only comment.
+#[track_caller]
+fn verdict(act: &Act) -> String {
+    let [comment] = &act.github.ours()[..] else { panic!("{:?}", act.github.ours()) };
+    let checks = act.github.state().posted["check-runs"].clone();
+    format!("check {}: {comment}", checks.last().unwrap()["conclusion"].as_str().unwrap())
+}
+
+fn show_uploaded(act: &Act, project: &Project) -> Finished {
+    project.write(".matrix", act.file_in("gpumatrix-matrix")).gpumatrix("show .matrix")
+}
+
+#[test]
+#[ignore = "needs act"]
+fn an_adopted_workflow_passes_with_the_release_and_not_the_runners_older_gpumatrix() {
+    let act = Act::new();
+    let mut project = adopted(&act);
+    project.write(".old/gpumatrix", "#!/bin/sh\nexit 9").tool("chmod", "+x .old/gpumatrix");
+    let python = crate::support::python();
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        project.path(".old").display(),
+        python.trim_end_matches("/python")
     );
-    for name in ["HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"] {
-        act.env(name, home.path());
-    }
-    act.env("ACT_DISABLE_VERSION_CHECK", "1").output().unwrap().into()
+    project.env("PATH", path);
+
+    act.pull_request(&project, "").exits(0);
+    assert_has(&verdict(&act), &["check success", "2 passed"]);
+    assert_eq!(act.artifacts().len(), 3, "{:?}", act.artifacts());
+    show_uploaded(&act, &project).exits(0).prints("managed").prints("pool");
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_failed_job_is_run_again_by_itself() {
+    let mut act = Act::new();
+    let project = adopted(&act);
+    project.write(
+        "tests/test_once.py",
+        "import os\ndef test_once(): assert (os.environ['ALLOCATOR'], os.environ['GITHUB_RUN_ATTEMPT']) != ('pool', '1')",
+    );
+    act.pull_request(&project, "").exits(1);
+    assert_has(&verdict(&act), &["check failure", "test_once", "1 failed"]);
+
+    act.attempt = 2;
+    act.pull_request(&project, "--matrix allocator:pool").exits(0);
+    assert_has(&verdict(&act), &["check success", "4 passed"]);
+    assert_eq!(act.artifacts().len(), 4, "{:?}", act.artifacts());
+    show_uploaded(&act, &project).exits(0);
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_step_that_fails_after_good_reports_is_red_until_its_job_is_run_again() {
+    let mut act = Act::new();
+    let project = adopted(&act);
+    let later_step =
+        "      - run: test ${{ matrix.allocator }}$GITHUB_RUN_ATTEMPT != pool1\n\n  gate:";
+    edit(&project, WORKFLOW, "\n  gate:", later_step);
+    // The gate must know without being told.
+    edit(&project, WORKFLOW, "          jobs: ${{ join(needs.*.result) }}\n", "");
+    act.pull_request(&project, "").exits(1);
+    assert_has(&verdict(&act), &["check failure", "pool", "ended as `failure` in attempt 1"]);
+
+    act.attempt = 2;
+    act.pull_request(&project, "--matrix allocator:pool").exits(0);
+    assert_has(&verdict(&act), &["check success"]);
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_forks_pull_request_is_judged_with_a_token_that_cannot_write() {
+    let act = Act::new();
+    let project = adopted(&act);
+    act.github.state().is_read_only = true;
+    act.pull_request(&project, "")
+        .exits(0)
+        .prints("the step summary has the results")
+        .prints("Summary - ");
+    assert!(act.github.ours().is_empty() && act.github.state().posted.is_empty());
+    show_uploaded(&act, &project).exits(0).prints("2 passed");
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_cancelled_run_is_red_and_leaves_no_test_running() {
+    let act = Act::new();
+    let project = adopted(&act);
+    let pid = project.path(".pid");
+    project.write(
+        "tests/test_slow.py",
+        format!("import os, time\ndef test_slow():\n    open({pid:?}, 'w').write(f'{{os.getpid()}}\\n')\n    time.sleep(600)"),
+    );
+    // As behind `docker exec`, what ends the step does not reach the agent.
+    let detached = "      - run: setsid --wait gpumatrix run -- python -m pytest tests </dev/null >/dev/null 2>&1 & wait\n";
+    edit(&project, WORKFLOW, TEST_STEP, detached);
+    let event = act.pull_request_event(&project);
+    let mut command = act.command(&project, "pull_request", &event, "--matrix allocator:pool");
+    let running = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the test runs", || project.read(".pid").ends_with('\n'));
+    send_signal("INT", running.id());
+
+    let log =
+        Finished::from(running.wait_with_output().unwrap()).prints("the job's status, cancelled");
+    assert!(!is_running(&project.read(".pid")), "{}", log.stdout);
+
+    // GitHub starts a job that has `if: always()` in a cancelled run, but act starts none.
+    let workflow = project.read(WORKFLOW);
+    let (test_job, gate_job) =
+        (workflow.find("  test:").unwrap(), workflow.find("  gate:").unwrap());
+    edit(&project, WORKFLOW, &workflow[test_job..gate_job], "");
+    edit(&project, WORKFLOW, "    needs: test\n", "");
+    edit(&project, WORKFLOW, "${{ join(needs.*.result) }}", "cancelled");
+    act.run(&project, "pull_request", &event, "").exits(1);
+    assert_has(&verdict(&act), &["check failure", "ended as `cancelled` in attempt 1"]);
+    show_uploaded(&act, &project)
+        .exits(4)
+        .prints("the end of its job")
+        .prints("jobs ended as `cancelled`");
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_release_with_a_bad_checksum_is_never_run() {
+    let act = Act::new();
+    let project = adopted(&act);
+    let script = format!("#!/bin/sh\ntouch {}", project.path(".ran").display());
+    act.release.shelf().files.insert(PROGRAM.into(), script.as_bytes().into());
+    act.pull_request(&project, "").exits(1).prints("but SHA256SUMS has");
+    assert!(!project.path(".ran").exists() && act.artifacts().is_empty());
+}
+
+#[test]
+#[ignore = "needs act and PowerShell"]
+fn a_job_with_powershell_alone_installs_tests_and_uploads() {
+    let act = Act::new();
+    let mut project = adopted(&act);
+    let step = format!(
+        "      - shell: pwsh\n        run: |\n          \
+         if (Get-Command bash, sh, curl, wget, tar, python, python3, cargo -CommandType Application -ErrorAction Ignore) {{ exit 9 }}\n          \
+         gpumatrix run -- {} -m pytest tests\n",
+        crate::support::python()
+    );
+    edit(&project, WORKFLOW, TEST_STEP, &step);
+    edit(&project, WORKFLOW, "[pool, managed]", "[pool]");
+    edit(&project, "gpumatrix.yml", ", { allocator: managed }", "");
+    project
+        .env("DOTNET_ROOT", tool("powershell/lib/dotnet"))
+        .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
+    project.env("POWERSHELL_TELEMETRY_OPTOUT", "1").env("POWERSHELL_UPDATECHECK", "Off");
+    let event = act.pull_request_event(&project);
+    let mut command = act.command(&project, "pull_request", &event, "");
+    command.env("PATH", format!("{}:{}", tool("node-24/bin"), tool("powershell/powershell")));
+    Finished::from(command.output().unwrap()).exits(0);
+    assert_has(&verdict(&act), &["check success", "1 passed"]);
+}
+
+#[test]
+#[ignore = "needs act"]
+fn the_action_passes_on_arguments_and_outputs_and_can_be_used_again() {
+    let (act, project) = (Act::new(), Project::with_tests("def test_a(): pass"));
+    project.copy_action_to("copy");
+    let workflow = r#"
+on: pull_request
+jobs:
+  use:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+      - {id: plan, uses: ./copy, with: {args: "plan --format github --where 'row.id == \"b\"'"}}
+      - run: echo count is ${{ steps.plan.outputs.count }}, and the row is ${GPUMATRIX_ROW-unset}.
+      - {uses: ./copy, with: {row: b}}
+      - uses: ACTION
+      - {uses: ./copy, with: {args: run --allow-no-gpu -- python -m pytest}}
+  idle:
+    runs-on: ubuntu-latest
+    steps: [{uses: actions/checkout@v7}, {uses: ./copy}]
+"#;
+    project
+        .write(
+            "gpumatrix.yml",
+            format!("release: {}\nrows: [{{id: a}}, {{id: b}}]", act.release.url),
+        )
+        .write(WORKFLOW, workflow.replace("ACTION", ACTION));
+    act.pull_request(&project, "").exits(0).prints("count is 1, and the row is unset.");
+    let [artifact] = &act.artifacts()[..] else { panic!("{:?}", act.artifacts()) };
+    assert!(artifact.starts_with("gpumatrix-report-b-1-"), "{artifact}");
+    let requests = act.release.shelf().requests.clone();
+    let downloads = requests.iter().filter(|path| **path == format!("/kept/{PROGRAM}"));
+    assert_eq!(downloads.count(), 2, "once for each job: {requests:?}");
 }
 
 #[test]
 #[ignore = "needs act and Gitea"]
-fn the_pull_request_workflow_ends_in_one_comment() {
-    let (project, gitea) = (Project::with_tests("def test_a(): pass"), Gitea::start());
-    let config = |second_facts| {
-        format!(
-            "rows: [{{id: h100, runs_on: gpu, facts: facts.json}}, {{id: t4, runs_on: gpu, facts: facts.json{second_facts}}}]\nsuites: {{tests: {{command: [python, -m, pytest]}}}}"
-        )
-    };
+fn the_pull_request_workflow_of_an_earlier_init_ends_in_one_comment() {
+    let (mut act, gitea) = (Act::new(), Gitea::start());
+    let mut project = Project::with_tests("def test_a(): pass");
+    // That workflow takes the runner's own gpumatrix.
+    project.tool("mkdir", ".bin");
+    project.tool("ln", &format!("-s {} .bin", crate::BINARY));
+    let python = crate::support::python();
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        project.path(".bin").display(),
+        python.trim_end_matches("/python")
+    );
     project
-        .write("gpumatrix.yml", config(""))
+        .env("PATH", path)
+        .write(WORKFLOW, include_str!("samples/workflows/pull-request.yml"))
         .write("facts.json", r#"{"facts": {"gpu.count": 1}}"#)
-        .gpumatrix("init")
-        .exits(0);
-    let path = ".github/workflows/gpumatrix.yml";
-    let stand_in = |line: &str| match line.split_once("uses: actions/") {
-        Some((before, action)) if action.contains("artifact") => {
-            format!("{before}uses: ./stand-ins/{}\n", &action[..action.find('-').unwrap()])
-        }
-        _ => format!("{line}\n"),
-    };
-    project.write(path, project.read(path).lines().map(stand_in).collect::<String>());
-    project
-        .write("stand-ins/upload/action.yml", UPLOAD)
-        .write("stand-ins/download/action.yml", DOWNLOAD)
+        .write(
+            "gpumatrix.yml",
+            "rows: [{id: h100, runs_on: gpu, facts: facts.json}, {id: t4, runs_on: gpu, facts: facts.json}]\nsuites: {tests: {command: [python, -m, pytest]}}",
+        )
         .commit();
     project.tool("git", &format!("push -q {} HEAD:main", gitea.remote()));
 
-    let push = |code| {
+    let mut push = |code| {
         let head = project.commit();
         project.tool("git", &format!("push -q {} HEAD:refs/heads/change", gitea.remote()));
         wait_until("the pull request has the commit", || {
@@ -64,13 +257,10 @@ fn the_pull_request_workflow_ends_in_one_comment() {
             );
             gitea.request("/repos/o/r/pulls/1", None)["head"]["sha"] == head
         });
-        project.write(".event", json!({"pull_request": {"number": 1, "head": {"ref": "change", "sha": head}, "base": {"ref": "main"}}}).to_string());
-        let github = format!(
-            "-s GITHUB_TOKEN={} --env GITHUB_API_URL={} --env GITHUB_REPOSITORY=o/r",
-            gitea.token, gitea.api
-        );
-        let log =
-            act(&project, &format!("pull_request -W {path} -e .event {github}")).exits(code).stdout;
+        let event = json!({"pull_request": {"number": 1, "head": {"ref": "change", "sha": head}, "base": {"ref": "main"}}});
+        let github = format!("-s GITHUB_TOKEN={} --env GITHUB_API_URL={}", gitea.token, gitea.api);
+        act.run_id += 1;
+        let log = act.run(&project, "pull_request", &event, &github).exits(code).stdout;
         let comments = gitea.request("/repos/o/r/issues/1/comments", None);
         assert_eq!(comments.as_array().unwrap().len(), 1, "{log}");
         let status = gitea.request(&format!("/repos/o/r/statuses/{head}"), None);
@@ -79,40 +269,9 @@ fn the_pull_request_workflow_ends_in_one_comment() {
     assert_has(&push(0), &["\"success\"", "2 passed"]);
     project.write("test_more.py", "def test_b(): pass");
     assert_has(&push(0), &["\"success\"", "4 passed"]);
-    project.write(
-        path,
-        project.read(path).replace(
-            "exec gpumatrix run",
-            "test ${{ matrix.id }} = t4 && mkdir gpumatrix-reports || gpumatrix run",
-        ),
-    );
+    let only_one = "test ${{ matrix.id }} = t4 && mkdir gpumatrix-reports || gpumatrix run";
+    edit(&project, WORKFLOW, "exec gpumatrix run", only_one);
     assert_has(&push(1), &["\"error\"", "`t4`", "no report"]);
-}
-
-#[test]
-#[ignore = "needs act"]
-fn the_action_passes_on_arguments_and_outputs() {
-    let project = Project::new();
-    project.write("action/action.yml", std::fs::read(format!("{REPOSITORY}/action.yml")).unwrap());
-    project
-        .write("gpumatrix.yml", "rows: [{id: a}, {id: b}]")
-        .write(
-            ".github/workflows/use.yml",
-            r#"
-on: push
-jobs:
-  use:
-    runs-on: ubuntu-latest
-    steps:
-      - uses: actions/checkout@v7
-      - {id: plan, uses: ./action, with: {args: "plan --format github --where 'row.id == \"b\"'"}}
-      - run: echo count is ${{ steps.plan.outputs.count }}.
-"#,
-        )
-        .commit();
-    act(&project, "push -s GITHUB_TOKEN=test-token --env GITHUB_API_URL=http://127.0.0.1:1")
-        .exits(0)
-        .prints("count is 1.");
 }
 
 #[test]
@@ -120,7 +279,14 @@ jobs:
 fn the_workflows_pass_the_linters() {
     let project = Project::new();
     project.gpumatrix("init").exits(0);
-    project.tool("cp", &format!("-r {REPOSITORY}/action.yml {REPOSITORY}/.github ."));
+    project.copy_action_to(".");
+    project.tool("cp", &format!("-r {REPOSITORY}/.github {REPOSITORY}/examples/adopted/.github ."));
+    // The example cannot pin an action that has no public home, and its label is its own.
+    project.write(
+        ".github/zizmor.yml",
+        "rules: {unpinned-uses: {config: {policies: {OWNER/gpumatrix: ref-pin, '*': hash-pin}}}}",
+    );
+    project.write(".github/actionlint.yaml", "self-hosted-runner: {labels: [gpu]}");
     project.commit();
     assert!(project.path(".github/workflows").read_dir().unwrap().count() >= 5);
     project.tool(&tool("services/bin/actionlint"), "");

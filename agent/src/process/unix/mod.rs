@@ -249,10 +249,10 @@ pub(crate) fn shell(line: &str) -> Command {
 }
 
 /// The requests to stop that a user or a CI runner can send.
-pub struct Signals([tokio::signal::unix::Signal; 3]);
+pub(super) struct Signals([tokio::signal::unix::Signal; 3]);
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    pub(super) fn listen() -> io::Result<Self> {
         Ok(Self([
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
@@ -260,7 +260,7 @@ impl Signals {
         ]))
     }
 
-    pub async fn next(&mut self) -> &'static str {
+    pub(super) async fn next(&mut self) -> &'static str {
         let [interrupt, terminate, hangup] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => "SIGINT",

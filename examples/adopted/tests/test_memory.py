@@ -1,0 +1,5 @@
+import os
+
+
+def test_the_allocator_is_known():
+    assert os.environ["ALLOCATOR"] in ("pool", "managed")

@@ -1,0 +1,112 @@
+//! What each test job says of its own end, beside its reports.
+//!
+//! Good reports do not show that a job did all that it should: a later `pip install`, or a test step that
+//! does not use gpumatrix, may have failed. So the action's post step records the job's status.
+//!
+//! A job that did not succeed counts until a later attempt has run it again. It is known by its key in the
+//! workflow and its row. A reusable workflow that is called twice makes *twins*, which have both in common.
+//! Only their names tell them apart; without those, all twins must have run again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::matrix::Matrix;
+use crate::problem::{Problem, ProblemKind};
+use crate::text::one_line;
+use crate::verdict::Status;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobEnding {
+    /// Its key in the workflow.
+    pub job: String,
+    /// GitHub's number for this attempt of it, where the runner tells.
+    pub id: Option<u64>,
+    pub attempt: u32,
+    /// Its row as the action was given it: an id, `toJSON(matrix)` or nothing.
+    pub given_row: String,
+    /// The ids of the rows that it stands for: those of its reports, or else the given one.
+    pub rows: BTreeSet<String>,
+    pub has_reports: bool,
+    /// `job.status`: `success`, `failure` or `cancelled`.
+    pub status: String,
+}
+
+impl JobEnding {
+    pub fn is_success(&self) -> bool {
+        self.status == "success"
+    }
+}
+
+/// Those of all attempts of a workflow run.
+#[derive(Default)]
+pub struct Endings {
+    pub all: Vec<JobEnding>,
+    /// By [`JobEnding::id`]. They matter only if [`Endings::needs_names`].
+    pub names: HashMap<u64, String>,
+}
+
+impl Endings {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Whether a job that did not succeed may have run again, and only the jobs' names can tell.
+    pub fn needs_names(&self) -> bool {
+        self.unsuccessful().into_iter().any(|ending| {
+            self.like(ending)
+                .iter()
+                .any(|other| other.attempt > ending.attempt && other.id.is_some())
+        })
+    }
+
+    /// The jobs that did not succeed, and have not run again since.
+    pub(super) fn unsuccessful(&self) -> Vec<&JobEnding> {
+        self.all.iter().filter(|it| !it.is_success() && !self.was_run_again(it)).collect()
+    }
+
+    fn was_run_again(&self, ending: &JobEnding) -> bool {
+        let mut by_attempt = BTreeMap::<u32, usize>::new();
+        for other in self.like(ending) {
+            *by_attempt.entry(other.attempt).or_default() += 1;
+        }
+        let twins = by_attempt[&ending.attempt];
+        by_attempt.iter().any(|(&attempt, &count)| attempt > ending.attempt && count >= twins)
+    }
+
+    /// All that may be the same job as `ending`, itself included.
+    fn like(&self, ending: &JobEnding) -> Vec<&JobEnding> {
+        let mut alike: Vec<_> = self.all.iter().collect();
+        alike.retain(|it| it.job == ending.job && it.given_row == ending.given_row);
+        // A job that ran no tests is not the re-run of one that did.
+        alike.retain(|it| it.has_reports || !ending.has_reports);
+        let name = |it: &JobEnding| self.names.get(&it.id?);
+        if alike.iter().all(|it| name(it).is_some()) {
+            alike.retain(|it| name(it) == name(ending));
+        }
+        alike
+    }
+}
+
+/// Gives a problem to each row whose job did not succeed. A job that is no row of the matrix has no say.
+pub fn check_endings(matrix: &mut Matrix, endings: &Endings) {
+    let (standings, unsuccessful) = (matrix.standings(), endings.unsuccessful());
+    for (row, standing) in matrix.rows.iter_mut().zip(standings) {
+        let own: Vec<_> = unsuccessful.iter().filter(|it| it.rows.contains(&row.id)).collect();
+        for ending in own {
+            let is_failure = ending.status == "failure";
+            // Failed tests say enough, but "no report" does not.
+            if is_failure && ending.has_reports && standing.status != Status::Passed {
+                continue;
+            }
+            let message = format!(
+                "its job `{}` ended as `{}` in attempt {}{}",
+                one_line(&ending.job, 100),
+                one_line(&ending.status, 20),
+                ending.attempt,
+                if is_failure { ", and no report says why" } else { "" }
+            );
+            row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! `gate`: all that the last job of a workflow does, in one step.
+//!
+//! 1. [`gather`] fetches the reports of every attempt, with what each job said of its own end.
+//! 2. They are merged under the plan, and held to the jobs' results and to the baseline.
+//! 3. The matrix is uploaded, to be a later baseline and a fork's comment, and then published.
+//!
+//! Once the arguments are accepted, whatever goes wrong still ends in a comment that says so.
+
+mod gather;
+
+use gpumatrix_host::console::{print_text, say};
+use gpumatrix_host::{block_on, environment, load, origin};
+use gpumatrix_matrix::completeness::{self, Endings, JobEnding};
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::matrix::Matrix;
+use gpumatrix_matrix::merge::{self, Inputs, MergeOptions, Runs};
+use gpumatrix_matrix::plan::Plan;
+use gpumatrix_matrix::problem::{Problem, ProblemKind};
+use gpumatrix_matrix::verdict::Status;
+use gpumatrix_templates::text;
+use miette::{IntoDiagnostic, bail};
+
+use super::baseline::BaselineArgs;
+use super::plan::JobSelection;
+use super::publish::{self, PublishArgs, Publisher};
+use super::upload::REPORT_ARTIFACTS;
+use crate::github::artifact_service::ArtifactService;
+use crate::github::event::Event;
+use crate::github::{GitHub, archive};
+use gather::{Files, Gathered};
+
+const NOTHING_UPLOADED: &str =
+    "no job uploaded a report: either none ran, or they lack the action before `gpumatrix run`";
+
+#[derive(clap::Args)]
+#[command(mut_arg("history", |history| history.help(
+    "Take the baseline from there, and store the matrix there: a folder, or s3://BUCKET/PREFIX [default: the artifacts]"
+)))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: JobSelection,
+    #[command(flatten)]
+    publish: PublishArgs,
+    #[command(flatten)]
+    baseline: BaselineArgs,
+}
+
+pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
+    if config.rows.is_empty() {
+        bail!(
+            help = "check out the repository first, and list them under `rows` in gpumatrix.yml",
+            "there are no rows, so the gate could not know whether one is missing"
+        );
+    }
+    let plan = arguments.selection.plan(config)?;
+    let templates = super::templates(config)?;
+    let artifact = &arguments.publish.artifact;
+    if artifact.starts_with(REPORT_ARTIFACTS) {
+        bail!("--artifact must not start with `{REPORT_ARTIFACTS}`, as those with reports do");
+    }
+    let history = arguments.baseline.history.clone().unwrap_or(format!("artifacts:{artifact}"));
+    block_on(async {
+        let service = ArtifactService::from_environment()?;
+        let github = GitHub::from_environment()?.filter(|github| !github.repository.is_empty());
+        let baseline = arguments.baseline.open(Some(&history))?;
+
+        let Gathered { mut inputs, files, endings } = gather::gather(&service).await;
+        let is_silent = inputs.files.is_empty() && inputs.problems.is_empty() && endings.is_empty();
+        if is_silent && !plan.rows.is_empty() {
+            inputs.problems.push(Problem::new(ProblemKind::Missing, NOTHING_UPLOADED));
+        }
+        let mut matrix = merged(inputs, files, &plan, config)?;
+        let run = github.as_ref().zip(environment::run_id());
+        let endings = identified(endings, config, run).await;
+        completeness::check_endings(&mut matrix, &endings);
+        if let Some(results) = &arguments.publish.jobs {
+            publish::check_jobs(&mut matrix, results, &endings, run).await;
+        }
+        let kept = baseline.compare_and_store(&mut matrix, Some(&plan)).await;
+        let uploaded = upload(&service, artifact, &matrix).await;
+        if let Err(error) = &uploaded {
+            say(format_args!("the matrix was not uploaded as `{artifact}`: {error}"));
+        }
+        print_text(&text::summary(&matrix))?;
+
+        let mut publisher = Publisher {
+            arguments: &arguments.publish,
+            history: Some(&history),
+            config,
+            templates: &templates,
+            event: &Event::from_environment(),
+            matrix,
+            has_failed: uploaded.is_err(),
+        };
+        match &github {
+            Some(github) => publisher.publish(github, None).await?,
+            None => publisher.summarize_only()?,
+        }
+        Ok(publisher.status().max(kept))
+    })
+}
+
+/// Takes the `files`, so that their memory is free afterwards.
+#[expect(clippy::needless_pass_by_value)]
+fn merged(inputs: Inputs, files: Files, plan: &Plan, config: &Config) -> miette::Result<Matrix> {
+    let runs = environment::workflow_runs();
+    let options = MergeOptions {
+        plan: Some(plan),
+        config,
+        runs: if runs.is_empty() { Runs::Latest } else { Runs::These(&runs) },
+        redactor: &environment::redactor(config),
+        is_one_job: false,
+    };
+    let open = |path: &_| files.open(path);
+    let mut matrix = merge::merge(inputs, open, &options).or_else(|error| {
+        let problems = vec![Problem::new(ProblemKind::Unreadable, error.to_string())];
+        merge::merge(Inputs { problems, ..Inputs::default() }, open, &options)
+    })?;
+    if matrix.origin.time == 0 {
+        // No report says what was tested.
+        matrix.origin = origin::detect(".".as_ref());
+    }
+    Ok(matrix)
+}
+
+/// Finds the row of each job that wrote no report, and the jobs' names if they are needed.
+async fn identified(
+    mut all: Vec<JobEnding>,
+    config: &Config,
+    run: Option<(&GitHub, u64)>,
+) -> Endings {
+    for ending in all.iter_mut().filter(|ending| ending.rows.is_empty()) {
+        // Any job may use the action, so its matrix need not be a row.
+        ending.rows.extend(load::row(config, &ending.given_row).ok().map(|row| row.id));
+    }
+    let mut endings = Endings { all, ..Endings::default() };
+    if let Some((github, run)) = run.filter(|_| endings.needs_names()) {
+        match github.job_names(run).await {
+            Ok(names) => endings.names = names,
+            Err(error) => say(format_args!("which job was run again is not known: {error}")),
+        }
+    }
+    endings
+}
+
+async fn upload(service: &ArtifactService, name: &str, matrix: &Matrix) -> miette::Result<()> {
+    let mut file = Vec::new();
+    matrix.encode(&mut file).into_diagnostic()?;
+    let archive = archive::pack(&[("matrix.gmx".to_owned(), file)]).into_diagnostic()?;
+    Ok(service.replace(name, &archive).await?)
+}
