@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use gpumatrix_host::files::write_json;
 use gpumatrix_host::{block_on, console, load};
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::config::{Config, PartialConfig};
 use gpumatrix_matrix::facts::FactSheet;
 use gpumatrix_matrix::facts::catalog::{self, CATALOG};
 use gpumatrix_matrix::verdict::Status;
@@ -36,7 +36,7 @@ pub fn main<Cli: Parser>(execute: impl FnOnce(Cli) -> miette::Result<Status>) ->
             let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
                 .with_wrap_lines(false);
             let _ = handler.render_report(&mut text, error.as_ref());
-            console::say_plain(gpumatrix_matrix::text::bounded(&text, 8000));
+            console::say_plain(gpumatrix_matrix::text::bounded(&text, 40_000));
             ExitCode::from(2)
         }
     }
@@ -51,7 +51,14 @@ pub struct ConfigArgs {
 
 impl ConfigArgs {
     pub fn load(&self) -> miette::Result<Config> {
-        Ok(load::config(self.config.as_deref(), &std::env::current_dir().into_diagnostic()?)?)
+        Ok(self.load_partial()?.whole()?)
+    }
+
+    pub fn load_partial(&self) -> miette::Result<PartialConfig> {
+        Ok(load::partial_config(
+            self.config.as_deref(),
+            &std::env::current_dir().into_diagnostic()?,
+        )?)
     }
 }
 

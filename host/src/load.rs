@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use gpumatrix_matrix::config::{self, Config, MatrixFile};
+use gpumatrix_matrix::config::{self, Config, MatrixFile, PartialConfig};
 use gpumatrix_matrix::diagnostic::{FileError, InputError};
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::Matrix;
@@ -16,6 +16,11 @@ const CONFIG_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 
 /// Reads `explicit`, or else the nearest `gpumatrix.yml` at or above `folder`.
 pub fn config(explicit: Option<&Path>, folder: &Path) -> Result<Config, InputError> {
+    partial_config(explicit, folder)?.whole()
+}
+
+/// As [`config`], with what could be read of one that has mistakes.
+pub fn partial_config(explicit: Option<&Path>, folder: &Path) -> Result<PartialConfig, InputError> {
     let nearest = || {
         let mut candidates =
             folder.ancestors().flat_map(|above| CONFIG_NAMES.map(|name| above.join(name)));
@@ -23,8 +28,8 @@ pub fn config(explicit: Option<&Path>, folder: &Path) -> Result<Config, InputErr
         Some(path.strip_prefix(folder).unwrap_or(&path).to_owned())
     };
     match explicit.map(Path::to_owned).or_else(nearest) {
-        Some(path) => Config::parse(&read_text(&path)?, &path, read_text),
-        None => Ok(Config::default()),
+        Some(path) => Config::parse_past_mistakes(&read_text(&path)?, &path, read_text),
+        None => Ok(PartialConfig { config: Config::default(), mistakes: None }),
     }
 }
 

@@ -8,7 +8,11 @@ use miette::{Diagnostic, NamedSource, SourceSpan};
 use crate::text::{bounded, counted};
 
 const LONGEST_QUOTED_LINE: usize = 1000;
-const MAX_SHOWN_MISTAKES: usize = 10;
+/// Each error that quotes a text has a copy of it.
+const LONGEST_QUOTED_TEXT: usize = 1 << 20;
+const MAX_SHOWN_MISTAKES: usize = 100;
+/// The others get a line each.
+const MAX_QUOTED_MISTAKES: usize = 10;
 
 /// What is wrong with part of a text, before it is known which file that text is in.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -17,25 +21,67 @@ pub struct SpanError {
     pub message: String,
     pub span: Range<usize>,
     pub help: Option<String>,
+    /// Other mistakes in the same text, which do not depend on this one.
+    pub further: Vec<SpanError>,
 }
 
 impl SpanError {
     pub fn new(span: Range<usize>, message: impl Into<String>) -> Self {
-        Self { message: message.into(), span, help: None }
+        Self { message: message.into(), span, help: None, further: Vec::new() }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Places the mistake in `text`, which is known to the user as `name`.
+    /// Every value, or else the errors as one. It stops asking for results once it has enough errors to show.
+    pub(crate) fn gather<T>(
+        results: impl IntoIterator<Item = Result<T, Self>>,
+    ) -> Result<Vec<T>, Self> {
+        let (mut values, mut errors) = (Vec::new(), Vec::new());
+        for result in results {
+            match result {
+                Ok(value) => values.push(value),
+                Err(error) => errors.extend(error.each()),
+            }
+            if errors.len() > MAX_SHOWN_MISTAKES {
+                break;
+            }
+        }
+        let mut errors = errors.into_iter();
+        errors.next().map_or(Ok(values), |first| Err(Self { further: errors.collect(), ..first }))
+    }
+
+    /// Both values, or else the errors of both.
+    pub(crate) fn both<A, B>(a: Result<A, Self>, b: Result<B, Self>) -> Result<(A, B), Self> {
+        match (a, b) {
+            (Err(mut first), Err(second)) => {
+                first.further.extend(second.each());
+                Err(first)
+            }
+            (a, b) => Ok((a?, b?)),
+        }
+    }
+
+    fn each(mut self) -> impl Iterator<Item = Self> {
+        let further = std::mem::take(&mut self.further);
+        std::iter::once(self).chain(further)
+    }
+
+    /// Places the mistakes in `text`, which is known to the user as `name`.
     pub fn within(self, name: &str, text: &str) -> InputError {
+        InputError::join(self.each().map(|error| error.alone_within(name, text)))
+            .expect_err("there is at least one")
+    }
+
+    fn alone_within(self, name: &str, text: &str) -> InputError {
         let start = text.floor_char_boundary(self.span.start);
         let end = text.ceil_char_boundary(self.span.end).max(start);
         let line = line_of(text, start);
         // miette quotes whole lines, and panics on a mark past column 65,535, as in minified JSON.
         let mut quoted = text.split('\n').take(line_of(text, end) + 1).skip(line.saturating_sub(2));
-        let is_quotable = quoted.all(|line| line.len() <= LONGEST_QUOTED_LINE);
+        let is_quotable = text.len() <= LONGEST_QUOTED_TEXT
+            && quoted.all(|line| line.len() <= LONGEST_QUOTED_LINE);
         let column = text[..start].chars().rev().take_while(|&c| c != '\n').count() + 1;
         let place =
             if is_quotable { format!("{name}:{line}") } else { format!("{name}:{line}:{column}") };
@@ -104,7 +150,7 @@ impl InputError {
     }
 
     /// The `errors` as one, if there are any.
-    pub(crate) fn join(errors: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+    pub fn join(errors: impl IntoIterator<Item = Self>) -> Result<(), Self> {
         let (mut shown, mut found) = (Vec::new(), 0);
         for error in errors {
             found += error.found();
@@ -116,6 +162,11 @@ impl InputError {
         shown.sort_by_key(Self::offset);
         shown.dedup_by_key(|error| (error.offset(), error.to_string()));
         shown.truncate(MAX_SHOWN_MISTAKES);
+        for error in shown.iter_mut().skip(MAX_QUOTED_MISTAKES) {
+            if let Self::Located(located) = error {
+                located.text = None;
+            }
+        }
         match found {
             0 => Ok(()),
             1 => Err(shown.remove(0)),

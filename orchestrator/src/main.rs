@@ -87,7 +87,7 @@ fn main() -> ExitCode {
         Command::Audit(arguments) => audit::execute(&arguments, &config.load()?),
         Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),
         Command::Sweep(arguments) => commands::sweep::execute(&arguments, &config.load()?),
-        Command::Check => check::execute(&config.load()?),
+        Command::Check => check::execute(config.load_partial()?),
         Command::Init => init::execute(),
         Command::Bot(arguments) => bot::execute(&arguments, &config.load()?),
         Command::Wait(arguments) => wait::execute(&arguments, &config.load()?),

@@ -1,7 +1,7 @@
 //! `gpumatrix.yml`: rows, suites, rules and custom facts. Every part is optional, as is the file.
 //!
-//! A mistake ends the reading of its section, rule or row, and no more, so that one error can list them all.
-//! Names are not checked against a section that has a mistake.
+//! Reading goes on past a mistake, so that one error can list them all. Names are not checked against a section
+//! that has a mistake.
 
 mod declared;
 mod history;
@@ -92,9 +92,30 @@ pub struct Config {
     pub templates: Option<PathBuf>,
 }
 
+/// The parts of a config that could be read, and what is wrong with the rest.
+pub struct PartialConfig {
+    pub config: Config,
+    pub mistakes: Option<InputError>,
+}
+
+impl PartialConfig {
+    pub fn whole(self) -> Result<Config, InputError> {
+        self.mistakes.map_or(Ok(self.config), Err)
+    }
+}
+
 impl Config {
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path, read_text: ReadText) -> Result<Self, InputError> {
+        Self::parse_past_mistakes(text, path, read_text)?.whole()
+    }
+
+    /// As [`Config::parse`], but it fails only if the text is no mapping at all.
+    pub fn parse_past_mistakes(
+        text: &str,
+        path: &Path,
+        read_text: ReadText,
+    ) -> Result<PartialConfig, InputError> {
         Self::from_document(&Document::new(path, text), path, read_text, 0)
     }
 
@@ -104,7 +125,7 @@ impl Config {
         path: &Path,
         read_text: ReadText,
         depth: usize,
-    ) -> Result<Self, InputError> {
+    ) -> Result<PartialConfig, InputError> {
         let locate = |error| document.locate(error);
         let (tree, mut sections) = (document.tree()?, Sections::default());
         let entries = tree.entries().map_err(locate)?.iter();
@@ -152,12 +173,9 @@ impl Config {
         }
         if let Some(listed) = sections.rules {
             let reader = Reader::new(document, &config, read_text).with_any_custom_if(lost_custom);
-            match rules::parse(listed, &reader) {
-                Ok(rules) => config.rules = rules,
-                Err(error) => errors.push(error),
-            }
+            config.rules = rules::parse(listed, &reader, &mut errors);
         }
-        InputError::join(errors).map(|()| config)
+        Ok(PartialConfig { config, mistakes: InputError::join(errors).err() })
     }
 
     /// The rows of a matrix file, whose contents are `text`. There are none only if it says `[]`.
@@ -313,7 +331,7 @@ impl<'a> Reader<'a> {
             let help = crate::text::suggestion(name, suites.keys().map(String::as_str));
             Err(place.error(format!("unknown suite `{name}`")).help(help))
         });
-        each.collect()
+        SpanError::gather(each)
     }
 }
 

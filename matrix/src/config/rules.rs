@@ -59,22 +59,26 @@ impl Choice for FailureKind {
     ];
 }
 
+/// The rules that are in order. What is wrong with the others goes to `errors`.
 pub(super) fn parse(
     entries: Vec<Result<Placed<RuleEntry>, SpanError>>,
     reader: &Reader,
-) -> Result<Vec<Rule>, InputError> {
+    errors: &mut Vec<InputError>,
+) -> Vec<Rule> {
+    let mut rules = Vec::new();
     let each = entries.into_iter().map(|entry| {
-        let rules = entry.and_then(|entry| rules_of(&entry, reader));
-        rules.map_err(|error| reader.document.locate(error))
+        rules.extend(rules_of(&entry?, reader)?);
+        Ok(())
     });
-    Ok(InputError::gather(each)?.into_iter().flatten().collect())
+    errors.extend(SpanError::gather(each).map_err(|error| reader.document.locate(error)).err());
+    rules
 }
 
 fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, SpanError> {
     let Placed { value: entry, line, .. } = place;
     let file = reader.config.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
     let mut rules = Vec::new();
-    let (selector, effects) = (entry.selector(reader)?, entry.effects(reader)?);
+    let (selector, effects) = SpanError::both(entry.selector(reader), entry.effects(reader))?;
     if selector == Selector::default() {
         let help = "add `tests`, `suite` or `marker`; `tests: \"*\"` takes in all";
         return Err(place.error("this rule does not say which tests it is about").help(help));
@@ -162,15 +166,16 @@ impl RuleEntry {
             return Err(error.help("expect it with `xfail` and `strict: false`"));
         }
 
-        let condition = |raw: &Option<_>| reader.condition(raw.as_ref());
+        let written = [&self.requires, &self.skip, &self.xfail, &self.flaky, &self.exclusive];
+        let conditions = SpanError::gather(written.map(|raw| reader.condition(raw.as_ref())))?;
+        let [requires, skip, xfail, flaky, exclusive] =
+            conditions.try_into().expect("one for each");
         let effects = [
-            condition(&self.requires)?
-                .map(|requirement| (Condition::Not(Box::new(requirement)), Effect::Skip)),
-            condition(&self.skip)?.map(|when| (when, Effect::Skip)),
-            condition(&self.xfail)?
-                .map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
-            condition(&self.flaky)?.map(|when| (when, Effect::Flaky { fails, retries })),
-            condition(&self.exclusive)?.map(|when| (when, Effect::Exclusive)),
+            requires.map(|requirement| (Condition::Not(Box::new(requirement)), Effect::Skip)),
+            skip.map(|when| (when, Effect::Skip)),
+            xfail.map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
+            flaky.map(|when| (when, Effect::Flaky { fails, retries })),
+            exclusive.map(|when| (when, Effect::Exclusive)),
             self.timeout.map(|timeout| {
                 (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
             }),

@@ -76,9 +76,9 @@ pub(crate) use mapping;
 impl<M: Mapping> Typed for M {
     fn read(node: &Node) -> Result<Self, SpanError> {
         let mut mapping = Self::default();
-        for (key, value) in node.entries()? {
-            mapping.read_entry(key, value)?;
-        }
+        SpanError::gather(
+            node.entries()?.iter().map(|(key, value)| mapping.read_entry(key, value)),
+        )?;
         Ok(mapping)
     }
 
@@ -200,7 +200,7 @@ impl<T: Typed> Typed for Result<T, SpanError> {
 
 impl<T: Typed> Typed for Vec<T> {
     fn read(node: &Node) -> Result<Self, SpanError> {
-        node.items().iter().map(Node::read).collect()
+        SpanError::gather(node.items().iter().map(Node::read))
     }
 
     fn schema() -> Value {
@@ -211,7 +211,9 @@ impl<T: Typed> Typed for Vec<T> {
 
 impl<K: Typed + Hash + Eq, V: Typed> Typed for IndexMap<K, V> {
     fn read(node: &Node) -> Result<Self, SpanError> {
-        node.entries()?.iter().map(|(key, value)| Ok((key.read()?, value.read()?))).collect()
+        let each =
+            node.entries()?.iter().map(|(key, value)| SpanError::both(key.read(), value.read()));
+        Ok(SpanError::gather(each)?.into_iter().collect())
     }
 
     fn schema() -> Value {

@@ -94,6 +94,22 @@ suites: {a: {command: make && pytest}}";
 }
 
 #[test]
+fn mistakes_within_one_section_rule_or_row_are_all_listed() {
+    let text = "\
+suites:
+  a: {cdw: x, epoch: one}
+  b: {env: {A=1: x}}
+rules:
+- {tests: [], skip: tgera, xfail: wls}
+- {tset: a, strict: maybe}
+rows:
+- {requried: no, outside_ci: maybe, expect: gpu.tmaa}";
+    let lines: Vec<_> =
+        mistakes(text)[1..].iter().map(|said| said.split(':').nth(1).unwrap().to_owned()).collect();
+    assert_eq!(lines.join(" "), "2 2 3 5 5 5 6 6 8 8 8");
+}
+
+#[test]
 fn a_mistake_is_not_blamed_on_those_who_name_its_section() {
     for (section, user) in [
         ("custom: {ib: 'a && b'}", "rules: [{tests: a, skip: custom.ib}]"),
@@ -109,15 +125,15 @@ fn a_mistake_is_not_blamed_on_those_who_name_its_section() {
 #[test]
 fn a_list_of_mistakes_is_short_and_repeats_none() {
     let many = mistakes(&format!("rules:\n{}", "- {tests: a}\n".repeat(1000)));
-    assert_eq!((&*many[0], many.len()), ("found 10 mistakes, and there may be more", 11));
+    assert_eq!((&*many[0], many.len()), ("found 100 mistakes, and there may be more", 101));
 
-    let rows = "- *row\n".repeat(50);
+    let rows = "- *row\n".repeat(500);
     let said =
         mistakes(&format!("x-row: &row {{requried: no}}\nrows:\n{rows}rules: [{{tests: a}}]"));
     insta::assert_snapshot!(said.join("\n"), @r"
     found 2 mistakes, and there may be more
     gpumatrix.yml:1: unknown key `requried`
-    gpumatrix.yml:53: this rule has no effect
+    gpumatrix.yml:503: this rule has no effect
     ");
 
     let too_many = mistakes(&format!(

@@ -1,15 +1,18 @@
+//! `check`: every mistake in the config that shows without any hardware.
+
 use gpumatrix_host::console::print_text;
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::config::PartialConfig;
+use gpumatrix_matrix::diagnostic::InputError;
 use gpumatrix_matrix::lint;
 use gpumatrix_matrix::text::counted;
 use gpumatrix_matrix::verdict::Status;
 use miette::bail;
 
-pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
+pub(crate) fn execute(PartialConfig { config, mistakes }: PartialConfig) -> miette::Result<Status> {
     let Some(path) = &config.path else {
         bail!(help = "`gpumatrix init` writes one", "there is no gpumatrix.yml here or above")
     };
-    let lints = lint::check(config);
+    let lints = lint::check(&config);
     for lint in &lints {
         print_text(&format!(
             "{}: {}\n",
@@ -17,10 +20,8 @@ pub(crate) fn execute(config: &Config) -> miette::Result<Status> {
             lint.message
         ))?;
     }
-    // After the lints, so that a mistake in a template hides none of them.
-    if config.templates.is_some() {
-        super::templates(config)?;
-    }
+    let templates = config.templates.as_ref().and_then(|_| super::templates(&config).err());
+    InputError::join(mistakes.into_iter().chain(templates.map(InputError::from)))?;
     match lints.iter().filter(|lint| lint.is_error).count() {
         0 => {
             let [rows, suites, rules] = [

@@ -97,12 +97,19 @@ fn check_finds_what_can_never_work() {
         "rules:
 - {tests: a.py, requires: gpu.cc >= 9.0 and gpu.cc < 8.0}
 - {tests: 'b.py::*', skip: os == \"windows\"}
-- {tests: 'b.py::test_b', xfail: os == \"windows\"}",
+- {tests: 'b.py::test_b', xfail: os == \"windows\"}
+- {tests: c.py, skip: tgera}
+templates: nowhere",
     );
     let checked = project.gpumatrix("check").exits(2);
     assert_has(
         &(checked.stdout + &checked.stderr),
-        &["gpumatrix.yml:2: impossible condition", "gpumatrix.yml:4: overlaps"],
+        &[
+            "gpumatrix.yml:2: impossible condition",
+            "gpumatrix.yml:4: overlaps",
+            "gpumatrix.yml:5: unknown fact",
+            "nowhere",
+        ],
     );
 }
 

@@ -123,7 +123,8 @@ impl FileReader<'_, '_> {
         if depth >= MOST_NESTED_CONFIGS {
             return Err(self.locate(tree.error("this config takes its rows from itself")));
         }
-        let rows = Config::from_document(document, &self.file.path, read_text, depth + 1)?.rows;
+        let rows =
+            Config::from_document(document, &self.file.path, read_text, depth + 1)?.whole()?.rows;
         if rows.is_empty() && !self.is_of_config {
             return Err(self.locate(tree.error("this config has no rows")));
         }

@@ -147,7 +147,7 @@ impl Reader<'_> {
         }
         let (mut known, mut launch, is_ours) =
             (RowKeys::default(), LaunchKeys::default(), self.is_our_config());
-        for &(key, value) in entries {
+        let each = entries.iter().map(|&(key, value)| {
             let name = key.text()?;
             if !(known.set(name, value)? || is_ours && launch.set(name, value)?) {
                 if is_ours {
@@ -155,7 +155,14 @@ impl Reader<'_> {
                 }
                 add_own_key(&mut row, name, value)?;
             }
-        }
+            Ok(())
+        });
+        let keys_read = SpanError::gather(each);
+        let named = SpanError::both(
+            self.suite_names(&known.suites.unwrap_or_default()),
+            self.condition(known.expect.as_ref()),
+        );
+        let (_, (suites, expect)) = SpanError::both(keys_read, named)?;
         row.id = match (known.id, listing.id) {
             (Some(id), _) => own_id(&mut row, id),
             (None, Some(id)) => id.to_owned(),
@@ -169,8 +176,8 @@ impl Reader<'_> {
                 .collect()
         });
         row.tiers = known.tiers.unwrap_or(row.tiers);
-        row.suites = self.suite_names(&known.suites.unwrap_or_default())?;
-        row.expect.extend(self.condition(known.expect.as_ref())?.map(Requirement::from));
+        row.suites = suites;
+        row.expect.extend(expect.map(Requirement::from));
         row.required = known.required.unwrap_or(true);
         row.outside_ci = known.outside_ci == Some(true) || launch.launch.is_some();
         row.launch = launch.into();
