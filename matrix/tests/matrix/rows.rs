@@ -120,6 +120,7 @@ fn only_an_explicit_empty_list_has_no_rows() {
         ("{gpu: [l4], exclude: [{gpu: l4}]}", "holds no rows"),
         ("{version: 2, updates: [{directory: /}]}", "holds no rows"),
         ("repos: [{repo: local, hooks: [{id: a}]}]", "holds no rows"),
+        ("log: {skip: [bot], parts: [{title: Fixes}]}", "holds no rows"),
         ("[a]", "expected a mapping"),
         ("{gpu: [l4], py: []}", "this axis has no values"),
         ("{gpu: [l4], exclude: [{gup: l4}]}", "`gup`, which is no axis | did you mean `gpu`?"),

@@ -281,23 +281,26 @@ fn is_usual_group(key: &Node) -> bool {
     PLATFORMS.iter().chain(&USUAL_TIERS).any(|group| group.eq_ignore_ascii_case(name))
 }
 
-/// Much YAML has lists of mappings, such as Dependabot's and pre-commit's. It differs from a matrix in having settings
-/// beside them or further lists inside them, and no word that matrices use.
+/// Much YAML has lists of mappings, such as Dependabot's and pre-commit's. Unless its groups are those of a matrix, it
+/// shows by further such lists inside them, or by settings beside them and no key that rows have.
 fn is_other_settings(tree: &Node) -> bool {
-    let (mut has_settings, mut has_usual_word) = (false, false);
+    let (mut has_settings, mut has_usual_key, mut is_nested) = (false, false, false);
     let mut open = vec![tree];
     while let Some(node) = open.pop() {
         for (key, value) in node.entries().unwrap_or_default() {
-            has_settings |= value.text().is_ok();
-            has_usual_word |= is_usual_group(key) || key.text() == Ok("matrix");
+            if is_usual_group(key) || key.text() == Ok("matrix") {
+                return false;
+            }
+            has_settings |=
+                value.entries().is_err() && value.items().iter().any(|item| item.text().is_ok());
             let rows = value.items().iter().filter(|_| value.is_list());
             for (key, value) in rows.flat_map(|row| row.entries().unwrap_or_default()) {
                 let name = key.text().unwrap_or_default().to_lowercase();
-                has_settings |= has_mappings(value);
-                has_usual_word |= USUAL_KEYS.iter().any(|word| name.starts_with(word));
+                is_nested |= has_mappings(value);
+                has_usual_key |= USUAL_KEYS.iter().any(|word| name.starts_with(word));
             }
             open.push(value);
         }
     }
-    has_settings && !has_usual_word
+    is_nested || has_settings && !has_usual_key
 }
