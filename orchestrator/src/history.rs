@@ -1,6 +1,7 @@
 //! Earlier matrices, in a folder, a bucket or workflow artifacts.
 //!
-//! Each is an immutable object named `TIME-KIND-HASH-TIER.gmx`, so writers need no lock and a listing is in order.
+//! Each is an immutable object named `TIME-KIND-HASH.COMMIT-TIER.gmx`, so writers need no lock and a listing is in
+//! order. The commit may be lacking.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,9 +9,8 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, TryStreamExt};
 use gpumatrix_host::console::say;
 use gpumatrix_host::{load, reports};
-use gpumatrix_matrix::compare::BaselineSearch;
 use gpumatrix_matrix::config::{Config, HistoryPlace, check_name};
-use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::matrix::Matrix;
 use miette::{bail, miette};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
@@ -19,17 +19,16 @@ use rayon::prelude::*;
 
 use crate::github::GitHub;
 use crate::github::artifacts::MATRIX_ARTIFACT;
+use crate::github::event::is_commit;
 
 /// Where a sweep keeps its matrices if nothing says otherwise, from the config's folder.
 pub(crate) const DEFAULT_FOLDER: &str = "gpumatrix-history";
 const UNMERGED: &str = "unmerged";
-/// How many matrices are opened in the search for a baseline.
-const MOST_TRIED: usize = 20;
 
 pub(crate) struct Store {
     objects: Box<dyn ObjectStore>,
     prefix: Key,
-    url: String,
+    pub(crate) url: String,
 }
 
 impl Store {
@@ -66,8 +65,10 @@ impl Store {
         matrix.encode(&mut bytes).map_err(|error| miette!("{error}"))?;
         let kind = if matrix.origin.is_of_default_branch() { "merged" } else { UNMERGED };
         let tier = tier_of(matrix);
+        let commit = matrix.origin.commit.as_deref().filter(|commit| is_commit(commit));
+        let commit = commit.map(|commit| format!(".{commit}")).unwrap_or_default();
         let name = format!(
-            "{:014}-{kind}-{:016x}-{tier}.gmx",
+            "{:014}-{kind}-{:016x}{commit}-{tier}.gmx",
             matrix.origin.time,
             xxhash_rust::xxh3::xxh3_64(&bytes)
         );
@@ -132,30 +133,6 @@ impl Store {
         }
     }
 
-    /// Compares each row with the latest matrix of the default branch in which it reported. Its own tier comes first.
-    pub(crate) async fn compare(&self, matrix: &Matrix) -> miette::Result<Option<Changes>> {
-        let mut stored = self.list().await?;
-        stored.retain(|stored| !stored.is_unmerged && stored.time < matrix.origin.time);
-        stored.sort_by_key(|stored| stored.tier != tier_of(matrix));
-        let mut search = BaselineSearch::new(matrix);
-        for stored in &stored[..stored.len().min(MOST_TRIED)] {
-            let mut found = None;
-            self.read(std::slice::from_ref(stored), |earlier| found = Some(earlier)).await;
-            match found {
-                Some(earlier) if earlier.origin.is_of_default_branch() => search.add(&earlier),
-                None if stored.is_ours => search.pass_over(format!(
-                    "{} in {} is damaged or out of reach",
-                    stored.key, self.url
-                )),
-                _ => {}
-            }
-            if search.is_done() {
-                break;
-            }
-        }
-        search.finish().map_err(|cause| miette!("{cause}"))
-    }
-
     pub(crate) async fn delete(&self, stored: &Stored) -> miette::Result<()> {
         self.objects.delete(&stored.key).await.map_err(|error| self.failed(&error))
     }
@@ -174,7 +151,7 @@ pub(crate) fn artifact_name(given: &str) -> miette::Result<&str> {
     Ok(name)
 }
 
-fn tier_of(matrix: &Matrix) -> String {
+pub(crate) fn tier_of(matrix: &Matrix) -> String {
     matrix
         .tier
         .as_deref()
@@ -195,7 +172,8 @@ pub(crate) struct Stored {
     /// Milliseconds since 1970.
     pub(crate) time: u64,
     pub(crate) is_unmerged: bool,
-    tier: String,
+    pub(crate) tier: String,
+    pub(crate) commit: Option<String>,
     /// How many later ones there are of its tier and kind. Frequent pushes must not crowd out the nights.
     pub(crate) newer: usize,
     /// Whether [`Store::put`] put it there. Nothing else is ever pruned.
@@ -212,11 +190,13 @@ impl Stored {
             }
             _ => None,
         };
+        let commit = name.split(['-', '.']).nth(3).filter(|it| ours.is_some() && is_commit(it));
+        let commit = commit.map(str::to_owned);
         let is_ours =
             ours.is_some() && object.location.parts().count() == prefix.parts().count() + 1;
         let (time, is_unmerged, tier) =
             ours.unwrap_or((object.last_modified.timestamp_millis() as u64, false, String::new()));
-        Self { key: object.location, time, is_unmerged, tier, newer: 0, is_ours }
+        Self { key: object.location, time, is_unmerged, tier, commit, newer: 0, is_ours }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `gpumatrix` binary.
 
+mod baseline;
 mod commands;
 mod github;
 mod history;

@@ -117,7 +117,16 @@ impl Display for View {
                     .map(|changed| format!("\n    {}: {}", changed.prose, changed.tests));
                 format!("{}: {}{}", drift.rows, drift.facts, verdicts.collect::<Vec<_>>().concat())
             })?;
+            section(f, "Rows with an older baseline", &changes.older_baselines, |older| {
+                format!("{} for {}", older.commit, older.rows)
+            })?;
             section(f, "Rows with no baseline", &changes.rows_without_baseline, String::clone)?;
+            if changes.may_be_newer {
+                writeln!(
+                    f,
+                    "\nThe baseline is an earlier run, but gpumatrix cannot tell whether this commit contains that run's."
+                )?;
+            }
         }
         if self.lacks_baseline {
             writeln!(

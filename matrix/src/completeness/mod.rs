@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 pub use endings::{Endings, JobEnding, check_endings};
 pub use jobs::{Conclusion, JobsOfRows, check_jobs, check_run};
 pub use sizes::check_baseline;
-pub(crate) use sizes::sizes_to_keep;
+pub(crate) use sizes::{KeptSize, sizes_to_keep};
 
 use crate::facts::Facts;
 use crate::matrix::{Column, Matrix, NoteKind, ReportFacts, Role, Row, RowIndex, TestResult};

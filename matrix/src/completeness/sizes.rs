@@ -17,15 +17,33 @@ use crate::problem::{Problem, ProblemKind};
 use crate::test_id;
 use crate::text::{counted, with_commas};
 
+/// A size that an earlier matrix holds later ones to.
+pub(crate) struct KeptSize {
+    pub(crate) size: Size,
+    /// Whether it is only what an incomplete run came to, which had no size to pass on.
+    is_stopgap: bool,
+}
+
+impl KeptSize {
+    pub(crate) fn gives_way_to(&self, older: &Self) -> bool {
+        self.is_stopgap
+            && self.size.epoch == older.size.epoch
+            && (!older.is_stopgap || older.size.tests > self.size.tests)
+    }
+}
+
 /// The sizes that `baseline` holds `matrix` to. Tests that a rule has begun to skip are taken off.
-pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<Size> {
+pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<KeptSize> {
     if baseline.problems.iter().any(|problem| problem.kind == ProblemKind::UnreadableBaseline) {
         // Nothing says that it had not shrunk itself.
         return Vec::new();
     }
     let inherited = baseline.changes.iter().flat_map(|changes| &changes.sizes);
-    let mut sizes: IndexMap<_, _> =
-        inherited.map(|size| ((size.row.as_str(), size.suite.as_str()), size.clone())).collect();
+    let mut sizes = IndexMap::new();
+    for size in inherited {
+        let kept = KeptSize { size: size.clone(), is_stopgap: false };
+        sizes.insert((size.row.as_str(), size.suite.as_str()), kept);
+    }
     for old_suite in &baseline.suites {
         let suite = matrix.suite(&old_suite.name);
         let pairs =
@@ -34,10 +52,13 @@ pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<Size> {
             suite.iter().flat_map(|it| matrix.columns_by_row(it)).collect();
         for old in &old_suite.columns {
             let (row, name) = (baseline.row(old), old_suite.name.as_str());
-            let passes_on = row.problems.iter().any(|problem| problem.concerns(name))
-                && sizes.get(&(&*row.id, name)).is_some_and(|size| size.epoch == old.epoch);
+            let fell_short = row.problems.iter().any(|problem| problem.concerns(name))
+                || baseline.has_unfinished_tests(old);
+            let passes_on = fell_short
+                && sizes.get(&(&*row.id, name)).is_some_and(|kept| kept.size.epoch == old.epoch);
             if !passes_on {
-                sizes.insert((&row.id, name), size_of(baseline, name, old));
+                let kept = KeptSize { size: size_of(baseline, name, old), is_stopgap: fell_short };
+                sizes.insert((&row.id, name), kept);
             }
             let Some((suite, new)) = suite.zip(columns.get(&*row.id)) else { continue };
             let is_excused = |&&(now, before): &&(Option<usize>, Option<usize>)| {
@@ -49,7 +70,7 @@ pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<Size> {
                 let id = before.map_or("", |test| &old_suite.tests[test]);
                 counted && is_skipped_by_rule(matrix, suite, new, now, id)
             };
-            let size = &mut sizes[&(&*row.id, name)];
+            let size = &mut sizes[&(&*row.id, name)].size;
             size.tests = size.tests.saturating_sub(pairs.iter().filter(is_excused).count());
         }
     }
@@ -159,6 +180,11 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
     }
     for (at, problem) in found {
         matrix.rows[at].add_problems([problem]);
+    }
+    if !changes.passed_over.is_empty() {
+        // For a row that is complete here, the next search goes no further.
+        let complete = matrix.complete_rows();
+        changes.passed_over.retain(|row, _| !complete.contains(row.as_str()));
     }
     matrix.notes.retain(|note| !matches!(note.kind, NoteKind::OtherEpoch | NoteKind::SuiteSkipped));
     matrix.notes.extend(notes);

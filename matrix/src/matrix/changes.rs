@@ -10,7 +10,14 @@ use crate::report::Origin;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
+    /// The newest of `baselines`.
     pub baseline: Origin,
+    /// What each row was compared with, newest first.
+    #[serde(default)]
+    pub baselines: Vec<Baseline>,
+    /// Whether it could not be found out that the tested commit contains those of the baselines.
+    #[serde(default)]
+    pub may_be_newer: bool,
     pub tests: Vec<TestChange>,
     pub lost_sessions: Vec<LostSession>,
     pub rows_without_baseline: Vec<String>,
@@ -21,6 +28,17 @@ pub struct Changes {
     /// For each row that votes, how many tests it falls short of that by, without being incomplete.
     #[serde(default)]
     pub lost_tests: BTreeMap<String, usize>,
+    /// For each incomplete row, the earlier matrices in which it was not complete either, by their names in the
+    /// history. The next search need not open them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub passed_over: BTreeMap<String, Vec<String>>,
+}
+
+/// An earlier run, and the rows that were compared with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Baseline {
+    pub origin: Origin,
+    pub rows: Vec<String>,
 }
 
 /// How much a suite ran on a row, the last time that it was complete.
@@ -81,6 +99,9 @@ pub struct Drift {
     pub fact: String,
     pub before: String,
     pub after: String,
+    /// Whether an incomplete run since the baseline has already shown it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_known: bool,
 }
 
 impl Changes {

@@ -3,13 +3,15 @@
 mod changes;
 mod file;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use changes::{ChangeKind, Changes, Drift, FormerXfail, LostSession, Size, TestChange};
+pub use changes::{
+    Baseline, ChangeKind, Changes, Drift, FormerXfail, LostSession, Size, TestChange,
+};
 pub use file::MAGIC;
 
 use crate::facts::{Device, Facts};
@@ -32,6 +34,9 @@ pub struct Matrix {
     /// Whether the plan had only some of the tier's rows.
     #[serde(default)]
     pub is_partial: bool,
+    /// The rows that such a plan knew of and did not ask for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     /// Whether the plan was an explicit `[]`.
     #[serde(default)]
     pub asks_for_no_rows: bool,
@@ -258,6 +263,24 @@ impl Matrix {
 
     pub fn reported_rows(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.source.is_some())
+    }
+
+    /// The ids of the rows that have all their results, whether or not those are failures.
+    pub fn complete_rows(&self) -> HashSet<&str> {
+        let is_whole =
+            |row: &&Row| row.problems.iter().all(|it| it.kind.status() != Status::Incomplete);
+        let mut rows: HashSet<_> =
+            self.reported_rows().filter(is_whole).map(|row| row.id.as_str()).collect();
+        for (row, column) in self.suites.iter().flat_map(|suite| self.columns_by_row(suite)) {
+            if self.has_unfinished_tests(column) {
+                rows.remove(row);
+            }
+        }
+        rows
+    }
+
+    pub(crate) fn has_unfinished_tests(&self, column: &Column) -> bool {
+        self.results_in(column).any(|result| result.verdict() == Verdict::NotRun)
     }
 
     pub fn suite(&self, name: &str) -> Option<&Suite> {

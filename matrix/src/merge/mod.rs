@@ -112,6 +112,10 @@ pub fn merge<R: Read>(
         planned: false,
         is_partial: options.plan.is_some_and(|plan| plan.is_partial),
         asks_for_no_rows,
+        left_out: options
+            .plan
+            .filter(|it| it.is_partial)
+            .map_or_else(Vec::new, |it| it.left_out.clone()),
         tier: options.plan.and_then(|plan| plan.tier.clone()),
         rows,
         suites,

@@ -180,14 +180,16 @@ impl Origin {
                     || USUAL_DEFAULT_BRANCHES.contains(&branch)
             }
         };
-        let is_proposal = self
-            .event
-            .as_ref()
-            .is_some_and(|event| event.starts_with("pull_request") || event == "merge_group");
-        self.pull_request.is_none()
-            && self.uncommitted.is_none()
-            && !is_proposal
-            && self.branch.as_deref().is_none_or(is_default)
+        !self.is_proposal() && self.branch.as_deref().is_none_or(is_default)
+    }
+
+    /// Whether the code is on no branch yet: a pull request's, a merge queue's, or not committed.
+    pub fn is_proposal(&self) -> bool {
+        let event = self.event.as_deref().unwrap_or_default();
+        self.pull_request.is_some()
+            || self.uncommitted.is_some()
+            || event.starts_with("pull_request")
+            || event == "merge_group"
     }
 
     /// Whether the results are of `sha`, or of its test merge.

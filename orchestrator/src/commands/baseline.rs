@@ -10,13 +10,14 @@ use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::verdict::Status;
 
+use crate::baseline::{self, Base};
 use crate::github::GitHub;
 use crate::github::event::Event;
 use crate::history::{self, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct BaselineArgs {
-    /// An earlier matrix to compare with [default: the history's latest of the default branch]
+    /// An earlier matrix to compare with [default: for each row, its latest complete run in the history]
     #[arg(long, value_name = "MATRIX")]
     baseline: Option<PathBuf>,
     /// Store the matrix there: a folder, or s3://BUCKET/PREFIX. `artifacts:` only gives a baseline [default: the config's]
@@ -43,7 +44,7 @@ impl BaselineArgs {
         let Some(history) = history else { return Ok(baseline) };
         if let HistoryPlace::Artifacts(name) = HistoryPlace::of(history) {
             let name = history::artifact_name(name)?.to_owned();
-            let github = GitHub::from_environment()?.filter(|it| !it.repository.is_empty());
+            let github = client()?;
             if github.is_none() && baseline.given.is_none() {
                 say("no baseline: artifacts need GITHUB_TOKEN and GITHUB_REPOSITORY");
             }
@@ -53,6 +54,10 @@ impl BaselineArgs {
         }
         Ok(baseline)
     }
+}
+
+fn client() -> miette::Result<Option<GitHub>> {
+    Ok(GitHub::from_environment()?.filter(|github| !github.repository.is_empty()))
 }
 
 impl Baseline {
@@ -66,14 +71,15 @@ impl Baseline {
             let changes = Changes::between(baseline, matrix);
             check_baseline(matrix, Ok::<_, ()>(Some(changes)), plan);
         } else if let Some(store) = &self.store {
-            check_baseline(matrix, store.compare(matrix).await.map_err(say), plan);
+            // It only tells the base branch and the ancestry, so a store does without it if it must.
+            let github = client().map_err(say).ok().flatten();
+            let base = Base::of(matrix, github.as_ref(), &Event::from_environment(), None).await;
+            let search = baseline::store::compare(store, base, matrix).await;
+            check_baseline(matrix, search.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
-            let event = Event::from_environment();
-            check_baseline(
-                matrix,
-                github.compare(event.base_branch(), name, matrix).await.map_err(say),
-                plan,
-            );
+            let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
+            let search = baseline::artifacts::compare(github, name, base, matrix).await;
+            check_baseline(matrix, search.map_err(say), plan);
         }
         match &self.store {
             Some(store) if let Err(error) = store.put(matrix).await => {

@@ -12,6 +12,7 @@ use gpumatrix_templates::reply::Reply;
 use miette::miette;
 use serde_json::{Value, json};
 
+use crate::baseline::{self, Base};
 use crate::github::GitHub;
 use crate::github::artifacts::MATRIX_ARTIFACT;
 use crate::github::comments::Marker;
@@ -113,11 +114,18 @@ impl Bot<'_> {
         let plan = self.config.plan(matrix.tier.as_deref()).or_else(|_| self.config.plan(None));
         completeness::check(&mut matrix, plan.ok().flatten().as_ref());
         let mut evidence = Evidence::default();
-        let until_one_is_read =
-            |baseline: Result<_, _>| baseline.map(|matrix| evidence.add(matrix)).is_err();
-        self.github
-            .baselines(&self.pull.base.branch, MATRIX_ARTIFACT, &matrix.origin, until_one_is_read)
-            .await?;
+        let base = Base::of(&matrix, Some(self.github), self.event, Some(&self.pull)).await;
+        let visit = &mut |baseline| evidence.add(baseline);
+        let search = baseline::artifacts::compare_and_visit(
+            self.github,
+            MATRIX_ARTIFACT,
+            base,
+            &matrix,
+            visit,
+        );
+        if let Err(cause) = search.await {
+            say(format_args!("the answer lacks a baseline: {cause}"));
+        }
         evidence.add(matrix);
         let (explanations, total) = explain(&evidence.sorted(), test, super::explain::MOST_TESTS);
         Ok(Reply::Explained {

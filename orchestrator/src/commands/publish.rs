@@ -13,6 +13,7 @@ use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
 use miette::bail;
 
 use super::merge::PlanArgs;
+use crate::baseline::{self, Base};
 use crate::github::artifacts::MATRIX_ARTIFACT;
 use crate::github::checks::Check;
 use crate::github::comments::{Marker, Posted};
@@ -325,9 +326,11 @@ impl Publisher<'_> {
         if self.matrix.changes.is_some() || !is_github_actions() && self.is_of_sweep() {
             return Ok(());
         }
-        let branch = pull.map(|pull| pull.base.branch.as_str()).or(self.event.base_branch());
+        let base = Base::of(&self.matrix, Some(github), self.event, pull).await;
         let search =
-            github.compare(branch, &self.arguments.artifact, &self.matrix).await.map_err(say);
+            baseline::artifacts::compare(github, &self.arguments.artifact, base, &self.matrix)
+                .await
+                .map_err(say);
         let plan = plan.load(self.config)?;
         completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
         Ok(())

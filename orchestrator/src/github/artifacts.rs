@@ -3,22 +3,19 @@
 use std::io::{BufRead, BufReader, Cursor};
 
 use gpumatrix_host::console::say;
-use gpumatrix_matrix::compare::BaselineSearch;
-use gpumatrix_matrix::matrix::{Changes, MAGIC, Matrix};
-use gpumatrix_matrix::report::Origin;
+use gpumatrix_matrix::matrix::{MAGIC, Matrix};
 use http::Method;
 use serde::Deserialize;
 
-use super::client::root_cause;
-use super::{ApiError, GitHub};
+use super::client::{root_cause, seconds};
+use super::{ApiError, GitHub, Pages};
 
 /// The name under which workflows upload their matrix.
 pub(crate) const MATRIX_ARTIFACT: &str = "gpumatrix-matrix";
 const MOST_BYTES: usize = 256 << 20;
 const MOST_ENTRIES: usize = 1000;
-const MOST_LISTED: usize = 1000;
-/// How many of the latest artifacts are opened in the search for one matrix.
-const MOST_TRIED: usize = 5;
+/// Those of pull requests have the same name as the base branch's, and are most of the list.
+const MOST_LISTED: usize = 2000;
 
 #[derive(Deserialize)]
 struct Page {
@@ -46,6 +43,16 @@ pub(crate) struct Producer {
 }
 
 impl Artifact {
+    /// The id of the workflow run that uploaded it.
+    pub(crate) fn run(&self) -> u64 {
+        self.workflow_run.as_ref().map_or(0, |run| run.id)
+    }
+
+    /// When it was uploaded, in seconds since 1970.
+    pub(crate) fn time(&self) -> Option<u64> {
+        seconds(self.created_at.as_deref()?)
+    }
+
     /// A fork can have a branch called `main` too, and put what it likes in its artifacts.
     pub(crate) fn is_from_branch(&self, branch: &str) -> bool {
         self.workflow_run.as_ref().is_some_and(|run| {
@@ -59,7 +66,54 @@ impl Artifact {
     }
 }
 
+/// The artifacts of one name, which GitHub lists from the newest back.
+pub(crate) struct Listing<'a> {
+    pages: Pages<'a>,
+    name: &'a str,
+    listed: usize,
+    /// The time of the last that was listed.
+    reached: Option<u64>,
+    has_expired: bool,
+}
+
+impl Listing<'_> {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.pages.has_ended() || self.has_expired || self.listed >= MOST_LISTED
+    }
+
+    /// Whether all that were uploaded since `time` have been listed.
+    pub(crate) fn reaches_back_to(&self, time: Option<u64>) -> bool {
+        self.has_ended() || self.reached.zip(time).is_some_and(|(reached, time)| reached < time)
+    }
+
+    /// Newest first, without the expired ones.
+    pub(crate) async fn next_page(&mut self) -> Result<Vec<Artifact>, ApiError> {
+        if self.has_ended() {
+            return Ok(Vec::new());
+        }
+        let page: Option<Page> = self.pages.next().await?;
+        let mut artifacts = page.map(|page| page.artifacts).unwrap_or_default();
+        self.listed += artifacts.len();
+        self.reached = artifacts.last().and_then(Artifact::time);
+        self.has_expired = artifacts.iter().all(|artifact| artifact.expired);
+        artifacts.retain(|artifact| artifact.name == self.name && !artifact.expired);
+        sort_newest_first(&mut artifacts);
+        Ok(artifacts)
+    }
+}
+
+/// Ids are not quite in the order of time.
+fn sort_newest_first(artifacts: &mut [Artifact]) {
+    artifacts.sort_by(|a, b| (&b.created_at, b.id).cmp(&(&a.created_at, a.id)));
+}
+
 impl GitHub {
+    /// `scope` is `actions`, or `actions/runs/ID`.
+    pub(crate) fn list_artifacts<'a>(&'a self, scope: &str, name: &'a str) -> Listing<'a> {
+        let pages = self.paged(&self.route(format!("{scope}/artifacts?name={name}")));
+        Listing { pages, name, listed: 0, reached: None, has_expired: false }
+    }
+
     /// At least the `enough` latest `wanted` artifacts called `name` under `scope`, newest first.
     pub(crate) async fn artifacts(
         &self,
@@ -68,98 +122,20 @@ impl GitHub {
         enough: usize,
         wanted: impl Fn(&Artifact) -> bool,
     ) -> Result<Vec<Artifact>, ApiError> {
-        let (mut found, mut listed) = (Vec::new(), 0);
-        self.pages(&self.route(format!("{scope}/artifacts?name={name}")), |page: Page| {
-            listed += page.artifacts.len();
-            found.extend(
-                page.artifacts.into_iter().filter(|artifact| {
-                    artifact.name == name && !artifact.expired && wanted(artifact)
-                }),
-            );
-            found.len() < enough && listed < MOST_LISTED
-        })
-        .await?;
-        // Ids are not in the order of time.
-        found.sort_by(|a, b| (&b.created_at, b.id).cmp(&(&a.created_at, a.id)));
+        let (mut listing, mut found) = (self.list_artifacts(scope, name), Vec::new());
+        while found.len() < enough && !listing.has_ended() {
+            found.extend(listing.next_page().await?.into_iter().filter(&wanted));
+        }
+        sort_newest_first(&mut found);
         Ok(found)
     }
 
-    /// Gives `visit` the latest matrices of `branch`, newest first, for as long as it wants more.
-    ///
-    /// Those of pull requests that ran from the branch are left out, and so are those of the run `of` itself.
-    pub(crate) async fn baselines(
-        &self,
-        branch: &str,
-        name: &str,
-        of: &Origin,
-        mut visit: impl FnMut(Result<Matrix, ApiError>) -> bool,
-    ) -> Result<(), ApiError> {
-        let artifacts = self
-            .artifacts("actions", name, MOST_TRIED, |artifact| artifact.is_from_branch(branch))
-            .await?;
-        let is_own =
-            |other: &Origin| other == of || other.run_id.is_some_and(|run| of.run_id == Some(run));
-        for artifact in artifacts.iter().take(MOST_TRIED) {
-            let wants_more = match self.merged_matrix_in(artifact).await {
-                Ok(Some(matrix))
-                    if matrix.origin.pull_request.is_none() && !is_own(&matrix.origin) =>
-                {
-                    visit(Ok(matrix))
-                }
-                Ok(_) => true,
-                Err(error) => {
-                    say(format_args!("passing over {error}"));
-                    visit(Err(error))
-                }
-            };
-            if !wants_more {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Compares each row with the latest matrix in which it reported, of `branch` or else the default one.
-    pub(crate) async fn compare(
-        &self,
-        branch: Option<&str>,
-        name: &str,
-        matrix: &Matrix,
-    ) -> Result<Option<Changes>, String> {
-        let mut search = BaselineSearch::new(matrix);
-        let searched = async {
-            let branch = match branch {
-                Some(branch) => branch.to_owned(),
-                None => self.default_branch().await?,
-            };
-            self.baselines(&branch, name, &matrix.origin, |earlier| {
-                match earlier {
-                    Ok(earlier) => search.add(&earlier),
-                    Err(error) => search.pass_over(error.to_string()),
-                }
-                !search.is_done()
-            })
-            .await
-        };
-        match searched.await {
-            Ok(()) => search.finish(),
-            // A token that may not read artifacts never has a baseline.
-            Err(error) if error.is_refusal() => {
-                say(format_args!("no baseline: {error}"));
-                Ok(None)
-            }
-            Err(error) => Err(error.to_string()),
-        }
-    }
-
-    /// `None` unless it is of a push or a schedule. A dispatched run is listed under the default branch, but may have run a pull request's code.
+    /// `None` unless it is of a push or a schedule.
     pub(crate) async fn merged_matrix_in(
         &self,
         artifact: &Artifact,
     ) -> Result<Option<Matrix>, ApiError> {
-        let run = artifact.workflow_run.as_ref().map_or(0, |run| run.id);
-        let run: serde_json::Value = self.get(&self.route(format!("actions/runs/{run}"))).await?;
-        if run["event"] != "push" && run["event"] != "schedule" {
+        if !self.workflow_run(artifact.run()).await?.is_push_or_schedule() {
             say(format_args!(
                 "passing over artifact {}: it is of neither a push nor a schedule",
                 artifact.id

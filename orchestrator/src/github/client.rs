@@ -332,27 +332,19 @@ impl GitHub {
         route: &str,
         mut visit: impl FnMut(T) -> bool,
     ) -> Result<(), ApiError> {
-        let mut visited =
-            vec![format!("{route}{}per_page=100", if route.contains('?') { '&' } else { '?' })];
-        while let Some(page) = visited.last().filter(|_| visited.len() <= MOST_PAGES) {
-            let reply = self.send(Method::GET, page, None, true).await?;
-            let links = reply.header("link").unwrap_or_default().split(',');
-            let next = links
-                .filter(|link| link.contains(r#"rel="next""#))
-                .find_map(|link| Some(link.split_once('<')?.1.split_once('>')?.0));
-            // Behind a proxy, a link may name another server. Its query is all that we need of it.
-            let on_our_server = |url: &str| {
-                Some(format!("{}?{}", route.split('?').next()?, url.split_once('?')?.1))
-            };
-            let next = next
-                .and_then(|url| self.own_route(url).or_else(|| on_our_server(url)))
-                .filter(|next| !visited.contains(next));
-            match (visit(parsed(route, &reply)?), next) {
-                (true, Some(next)) => visited.push(next),
-                _ => return Ok(()),
+        let mut pages = self.paged(route);
+        while let Some(page) = pages.next().await? {
+            if !visit(page) {
+                break;
             }
         }
-        Err(ApiError::other(route, format!("the list has more than {MOST_PAGES} pages")))
+        Ok(())
+    }
+
+    /// A list, for a caller that asks for its pages one by one.
+    pub(crate) fn paged(&self, route: &str) -> Pages<'_> {
+        let first = format!("{route}{}per_page=100", if route.contains('?') { '&' } else { '?' });
+        Pages { github: self, route: route.to_owned(), next: Some(first), visited: Vec::new() }
     }
 
     pub(crate) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>, ApiError> {
@@ -398,6 +390,49 @@ impl GitHub {
             .ok()?;
         reply["data"]["viewer"]["login"].as_str().map(str::to_owned)
     }
+}
+
+pub(crate) struct Pages<'a> {
+    github: &'a GitHub,
+    route: String,
+    next: Option<String>,
+    visited: Vec<String>,
+}
+
+impl Pages<'_> {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.next.is_none()
+    }
+
+    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, ApiError> {
+        let Some(page) = self.next.take() else { return Ok(None) };
+        let route = &self.route;
+        if self.visited.len() == MOST_PAGES {
+            return Err(ApiError::other(
+                route,
+                format!("the list has more than {MOST_PAGES} pages"),
+            ));
+        }
+        let reply = self.github.send(Method::GET, &page, None, true).await?;
+        self.visited.push(page);
+        let links = reply.header("link").unwrap_or_default().split(',');
+        let next = links
+            .filter(|link| link.contains(r#"rel="next""#))
+            .find_map(|link| Some(link.split_once('<')?.1.split_once('>')?.0));
+        // Behind a proxy, a link may name another server. Its query is all that we need of it.
+        let on_our_server =
+            |url: &str| Some(format!("{}?{}", route.split('?').next()?, url.split_once('?')?.1));
+        self.next = next
+            .and_then(|url| self.github.own_route(url).or_else(|| on_our_server(url)))
+            .filter(|next| !self.visited.contains(next));
+        parsed(route, &reply).map(Some)
+    }
+}
+
+/// One of GitHub's times, in seconds since 1970.
+pub(super) fn seconds(time: &str) -> Option<u64> {
+    let time = humantime::parse_rfc3339(time).ok()?;
+    Some(time.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs())
 }
 
 pub(super) fn back_off(tries: u32) -> Duration {

@@ -48,6 +48,11 @@ impl Event {
         self.name == "workflow_run"
     }
 
+    /// Whether the matrix at hand is another run's, and so only that run's claim.
+    pub(crate) fn is_about_another_run(&self) -> bool {
+        self.is_second_stage() || self.name == "issue_comment"
+    }
+
     /// Why the run that this one follows up has tested nothing, and has not failed either.
     ///
     /// Such a run gets no verdict. Its commit keeps any that it has, and a required check stays pending.
@@ -74,12 +79,18 @@ impl Event {
 
     /// The branch that the commit is to be merged into, where the payload says.
     pub(crate) fn base_branch(&self) -> Option<&str> {
-        let pointers =
-            ["/pull_request/base/ref", "/merge_group/base_ref", "/repository/default_branch"];
+        let pointers = ["/pull_request/base/ref", "/merge_group/base_ref"];
         pointers
             .into_iter()
             .find_map(|pointer| self.text(pointer))
             .map(|branch| branch.trim_start_matches("refs/heads/"))
+    }
+
+    /// The branch that was pushed to, unless that is the copy of a pull request.
+    pub(crate) fn pushed_branch(&self) -> Option<String> {
+        let pushed = variable("GITHUB_REF").filter(|_| self.name == "push")?;
+        let branch = pushed.strip_prefix("refs/heads/")?;
+        copied_pull_request(branch).is_none().then(|| branch.to_owned())
     }
 
     /// The run that tested `commit`.

@@ -104,7 +104,8 @@ impl GitHub {
         {
             return Ok(format!("issue {number} is left as it is"));
         }
-        let has_drift = matrix.changes.as_ref().is_some_and(|changes| !changes.drift.is_empty());
+        let has_drift =
+            matrix.changes.as_ref().is_some_and(|it| it.drift.iter().any(|drift| !drift.is_known));
         if theirs.commit != marker.stamp.commit || !is_open || has_drift && !is_same_night {
             // It goes first, so that a publish which dies here is simply repeated.
             let of_tonight =

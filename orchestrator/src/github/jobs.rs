@@ -15,9 +15,11 @@ struct Page {
 pub(crate) struct WorkflowJob {
     #[serde(default)]
     id: u64,
-    name: String,
+    pub(crate) name: String,
     status: String,
     conclusion: Option<String>,
+    pub(crate) completed_at: Option<String>,
+    runner_name: Option<String>,
 }
 
 impl WorkflowJob {
@@ -28,6 +30,16 @@ impl WorkflowJob {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.status == "completed"
+    }
+
+    /// Whether it is running, and not known to be on another runner than `runner`.
+    pub(crate) fn may_be_running_on(&self, runner: Option<&str>) -> bool {
+        let names = self.runner_name.as_deref().zip(runner);
+        self.status == "in_progress" && names.is_none_or(|(theirs, ours)| theirs == ours)
+    }
+
+    pub(crate) fn was_skipped(&self) -> bool {
+        self.conclusion.as_deref() == Some("skipped")
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -7,8 +7,10 @@ pub(crate) mod artifacts;
 pub(crate) mod checks;
 mod client;
 pub(crate) mod comments;
+pub(crate) mod commits;
 pub(crate) mod event;
 pub(crate) mod issue;
 pub(crate) mod jobs;
+pub(crate) mod runs;
 
-pub(crate) use client::{ApiError, GitHub, use_ring};
+pub(crate) use client::{ApiError, GitHub, Pages, use_ring};

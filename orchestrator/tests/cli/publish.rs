@@ -244,6 +244,19 @@ fn waiting_ends_at_the_deadline_with_the_row_whose_runner_is_offline() {
 }
 
 #[test]
+fn waiting_ends_long_before_the_deadline_if_the_plan_failed() {
+    let (mut project, mock) = green_pull_request();
+    mock.state().jobs = vec![
+        json!({"name": "plan", "status": "completed", "conclusion": "failure"}),
+        json!({"name": "test ${{ matrix.id }}", "status": "completed", "conclusion": "skipped"}),
+        json!({"name": "report", "status": "in_progress", "runner_name": "ours"}),
+    ];
+    let waited = project.env("RUNNER_NAME", "ours").gpumatrix("wait --deadline 5m");
+    waited.exits(0).says("every other job of the run has ended");
+    assert_eq!(mock.state().requests.len(), 2);
+}
+
+#[test]
 #[ignore = "needs Prism"]
 fn requests_follow_githubs_description() {
     // These are the commit and the user of the description's examples.
@@ -257,6 +270,10 @@ fn requests_follow_githubs_description() {
     project.gpumatrix("wait --deadline 1s").exits(0);
     project.write("gpumatrix.yml", "rows: [{id: a, runs_on: gpu}]");
     project.on_comment("octocat", &format!("/gpumatrix run {head}")).gpumatrix("bot").exits(0);
+    project.matrix_of("no commit", &[("test_a", passed())]);
+    let merge = "merge reports --history artifacts:Rails";
+    project.on_event("schedule", &json!({"repository": {"default_branch": "main"}}));
+    project.gpumatrix(merge).exits(4).prints("the baseline cannot be read");
 
     let log = prism.home.read("log");
     assert_has(
@@ -266,6 +283,9 @@ fn requests_follow_githubs_description() {
             "post /repos/o/r/issues/7/comments",
             "post /repos/o/r/issues ",
             "dispatches",
+            "get /repos/o/r/commits ",
+            "get /repos/o/r/actions/runs ",
+            "/zip ",
         ],
     );
     let complaints: Vec<_> = log

@@ -10,7 +10,11 @@ use super::{Few, Place, Remark, Subject, Viewer, line, short_commit};
 
 #[derive(Serialize)]
 pub(crate) struct ChangeViews {
+    /// The commit of the newest baseline.
     pub(crate) baseline: Option<String>,
+    /// The rows that were compared with another run.
+    pub(crate) older_baselines: Few<OlderBaseline>,
+    pub(crate) may_be_newer: bool,
     /// Such as `26 tests added, of which 1 ran nowhere`.
     pub(crate) title: String,
     pub(crate) added: Few<AddedTests>,
@@ -20,6 +24,12 @@ pub(crate) struct ChangeViews {
     pub(crate) drift: Few<DriftView>,
     pub(crate) lost_sessions: Few<LostSession>,
     pub(crate) rows_without_baseline: Few<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct OlderBaseline {
+    pub(crate) commit: String,
+    pub(crate) rows: Few<String>,
 }
 
 /// New tests that fared alike.
@@ -83,6 +93,15 @@ impl<'a> Viewer<'a> {
         let (title, added) = self.added(changes);
         Some(ChangeViews {
             baseline: changes.baseline.commit.as_deref().map(short_commit),
+            older_baselines: Few::of(
+                changes.baselines.iter().skip(1),
+                self.limits.items,
+                |older| OlderBaseline {
+                    commit: short_commit(older.origin.commit.as_deref().unwrap_or("unknown")),
+                    rows: self.names(older.rows.iter().map(String::as_str)),
+                },
+            ),
+            may_be_newer: changes.may_be_newer,
             title,
             added,
             lost: of_kinds(&[

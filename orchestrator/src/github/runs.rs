@@ -1,0 +1,55 @@
+//! Workflow runs: what started them, and how they ended.
+
+use serde::Deserialize;
+
+use super::artifacts::Artifact;
+use super::client::seconds;
+use super::{ApiError, GitHub};
+
+/// A job that outlasts the cancellation of its run is ended by force after five minutes.
+const SECONDS_TO_CANCEL: u64 = 15 * 60;
+
+#[derive(Deserialize)]
+struct Page {
+    workflow_runs: Vec<WorkflowRun>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WorkflowRun {
+    pub(crate) id: u64,
+    event: String,
+    conclusion: Option<String>,
+    updated_at: Option<String>,
+}
+
+impl WorkflowRun {
+    /// Whether it tested its own branch. A dispatched run is listed under the default one, but may have run a pull request's code.
+    pub(crate) fn is_push_or_schedule(&self) -> bool {
+        self.event == "push" || self.event == "schedule"
+    }
+
+    /// Whether it had been cancelled when it uploaded `artifact`.
+    ///
+    /// A night that reports without its offline runner is cancelled too, but hours later, when that job gives up.
+    pub(crate) fn was_cancelled_before(&self, artifact: &Artifact) -> bool {
+        let ended = self.updated_at.as_deref().and_then(seconds);
+        let went_on = ended.zip(artifact.time()).is_some_and(|(ended, uploaded)| {
+            self.event == "schedule" && ended > uploaded + SECONDS_TO_CANCEL
+        });
+        self.conclusion.as_deref() == Some("cancelled") && !went_on
+    }
+}
+
+impl GitHub {
+    pub(crate) async fn workflow_run(&self, id: u64) -> Result<WorkflowRun, ApiError> {
+        self.get(&self.route(format!("actions/runs/{id}"))).await
+    }
+
+    /// The latest hundred of `branch`, of any workflow.
+    pub(crate) async fn cancelled_runs(&self, branch: &str) -> Result<Vec<WorkflowRun>, ApiError> {
+        let route = self.route_with("actions/runs", &[("branch", branch), ("status", "cancelled")]);
+        let page: Option<Page> = self.paged(&route).next().await?;
+        Ok(page.map(|page| page.workflow_runs).unwrap_or_default())
+    }
+}
