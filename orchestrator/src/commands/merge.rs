@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use gpumatrix_host::console::say;
 use gpumatrix_host::reports;
@@ -26,14 +27,28 @@ pub(crate) struct Args {
     /// Count the reports of this workflow run. It can be repeated [default: this run, or else the latest]
     #[arg(long = "run", value_name = "ID")]
     runs: Vec<u64>,
-    /// Judge each report by the rules and epoch that it ran under, not by this checkout's. The rows stay the plan's
-    #[arg(long)]
-    own_rules: bool,
+    #[command(flatten)]
+    rules: RulesArgs,
     /// Where to write the matrix
     #[arg(short, long, value_name = "MATRIX")]
     output: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RulesArgs {
+    /// Judge each report by the rules and epoch that it ran under, not by this checkout's. The rows stay the plan's
+    #[arg(long)]
+    own_rules: bool,
+}
+
+impl RulesArgs {
+    /// The config to merge with. Where there is none, `merge` takes the rules that each report carries, as data.
+    pub(crate) fn config<'a>(&self, ours: &'a Config) -> &'a Config {
+        static NONE: LazyLock<Config> = LazyLock::new(Config::default);
+        if self.own_rules { &NONE } else { ours }
+    }
 }
 
 #[derive(clap::Args)]
@@ -66,10 +81,9 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let history = arguments.baseline.history(config);
     let own_runs = environment::workflow_runs();
     let wanted = if arguments.runs.is_empty() { &own_runs } else { &arguments.runs };
-    let no_config = Config::default();
     let options = MergeOptions {
         plan: plan.as_ref(),
-        config: if arguments.own_rules { &no_config } else { config },
+        config: arguments.rules.config(config),
         runs: if wanted.is_empty() { Runs::Latest } else { Runs::These(wanted) },
         redactor: &environment::redactor(config),
         is_one_job: false,

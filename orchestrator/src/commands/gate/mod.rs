@@ -21,6 +21,7 @@ use gpumatrix_templates::text;
 use miette::{IntoDiagnostic, bail};
 
 use super::baseline::BaselineArgs;
+use super::merge::RulesArgs;
 use super::plan::JobSelection;
 use super::publish::{self, PublishArgs, Publisher};
 use super::upload::REPORT_ARTIFACTS;
@@ -43,6 +44,8 @@ pub(crate) struct Args {
     publish: PublishArgs,
     #[command(flatten)]
     baseline: BaselineArgs,
+    #[command(flatten)]
+    rules: RulesArgs,
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
@@ -69,7 +72,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         if is_silent && !plan.rows.is_empty() {
             inputs.problems.push(Problem::new(ProblemKind::Missing, NOTHING_UPLOADED));
         }
-        let mut matrix = merged(inputs, files, &plan, config)?;
+        let mut matrix = merged(inputs, files, &plan, config, &arguments.rules)?;
         let run = github.as_ref().zip(environment::run_id());
         let endings = identified(endings, config, run).await;
         completeness::check_endings(&mut matrix, &endings);
@@ -102,11 +105,17 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
 
 /// Takes the `files`, so that their memory is free afterwards.
 #[expect(clippy::needless_pass_by_value)]
-fn merged(inputs: Inputs, files: Files, plan: &Plan, config: &Config) -> miette::Result<Matrix> {
+fn merged(
+    inputs: Inputs,
+    files: Files,
+    plan: &Plan,
+    config: &Config,
+    rules: &RulesArgs,
+) -> miette::Result<Matrix> {
     let runs = environment::workflow_runs();
     let options = MergeOptions {
         plan: Some(plan),
-        config,
+        config: rules.config(config),
         runs: if runs.is_empty() { Runs::Latest } else { Runs::These(&runs) },
         redactor: &environment::redactor(config),
         is_one_job: false,
