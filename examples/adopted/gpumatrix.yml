@@ -1,2 +1,2 @@
 release: https://github.com/OWNER/gpumatrix/releases/download/v0.1.0
-rows: [{ allocator: pool }, { allocator: managed }]
+rows: .github/workflows/ci.yml#test

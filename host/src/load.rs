@@ -12,7 +12,7 @@ use gpumatrix_matrix::plan::{Plan, PlannedRow};
 use crate::environment::variable;
 use crate::files::{read_standard_input, read_text, real};
 
-const CONFIG_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
+pub const CONFIG_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
 
 /// Reads `explicit`, or else the nearest `gpumatrix.yml` at or above `folder`.
 pub fn config(explicit: Option<&Path>, folder: &Path) -> Result<Config, InputError> {

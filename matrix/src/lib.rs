@@ -28,6 +28,7 @@ pub mod ptx;
 pub mod redact;
 pub mod report;
 pub mod rule;
+pub mod survey;
 pub mod test_id;
 pub mod text;
 pub mod verdict;

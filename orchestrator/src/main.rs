@@ -59,8 +59,8 @@ enum Command {
     Sweep(commands::sweep::Args),
     /// Lint the config, with no hardware
     Check,
-    /// Write a starter config and workflows
-    Init,
+    /// Look at the repository, write a config, and print the steps to add to its workflows
+    Init(init::Args),
     /// Answer a `/gpumatrix` comment
     Bot(bot::Args),
     /// Wait, until a deadline, for this workflow run's jobs of the planned rows
@@ -89,7 +89,7 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),
         Command::Sweep(arguments) => commands::sweep::execute(&arguments, &config.load()?),
         Command::Check => check::execute(config.load_partial()?),
-        Command::Init => init::execute(),
+        Command::Init(arguments) => init::execute(&arguments),
         Command::Bot(arguments) => bot::execute(&arguments, &config.load()?),
         Command::Wait(arguments) => wait::execute(&arguments, &config.load()?),
         Command::Prune(arguments) => prune::execute(&arguments),

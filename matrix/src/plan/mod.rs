@@ -19,6 +19,8 @@ use crate::facts::Facts;
 use crate::text::suggestion;
 
 const VERSION: u32 = 1;
+/// GitHub makes no more jobs from one matrix.
+pub const MOST_JOBS: usize = 256;
 
 /// A row's own keys. Nested ones are joined with dots.
 pub type Keys = BTreeMap<String, String>;

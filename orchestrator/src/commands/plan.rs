@@ -9,15 +9,12 @@ use gpumatrix_host::files::{read_text, write_json, write_whole};
 use gpumatrix_host::load;
 use gpumatrix_matrix::condition::{Condition, Vocabulary};
 use gpumatrix_matrix::config::{Config, MatrixFile};
-use gpumatrix_matrix::plan::{Plan, PlannedRow};
+use gpumatrix_matrix::plan::{MOST_JOBS, Plan, PlannedRow};
 use gpumatrix_matrix::text::{counted, inert_json, some_of};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::text::table;
 use miette::{bail, miette};
 use serde_json::json;
-
-/// GitHub makes no more jobs from one matrix.
-const MOST_JOBS: usize = 256;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,4 +1,4 @@
-//! The manual's commands and configs work as they are printed.
+//! The manual's commands, configs and workflows work as they are printed.
 
 use gpumatrix_matrix::facts::catalog::CATALOG;
 
@@ -26,18 +26,54 @@ fn blocks(language: &str) -> Vec<String> {
     pages.iter().map(|name| page(name)).flat_map(of_page).collect()
 }
 
+/// The workflows that `workflows.rs` and `starters.rs` run under act.
+const RUN_UNDER_ACT: [&str; 3] = [
+    "examples/adopted/.github/workflows/ci.yml",
+    "examples/variants/filtered.yml",
+    "examples/variants/nightly.yml",
+];
+
+/// Whether a block of YAML is a workflow or a part of one, and not a config.
+fn is_of_workflow(block: &str) -> bool {
+    let mut lines = block.lines().map(|line| line.trim_start_matches([' ', '-']));
+    lines.any(|line| ["uses:", "run:", "steps:"].iter().any(|key| line.starts_with(key)))
+}
+
 #[test]
 fn every_config_passes_check() {
-    let configs = blocks("yaml");
+    let configs: Vec<_> =
+        blocks("yaml").into_iter().filter(|block| !is_of_workflow(block)).collect();
     assert!(configs.len() > 5);
     for config in configs {
         let project = Project::new();
         project
             .write("gpumatrix.yml", config)
+            .write(".github/workflows/ci.yml", page(RUN_UNDER_ACT[0]))
             .write("ci/templates/grid.hbs", "")
             .gpumatrix("check")
             .exits(0);
     }
+}
+
+#[test]
+fn every_workflow_is_from_an_example_that_act_runs() {
+    let examples = RUN_UNDER_ACT.map(page);
+    let shown: Vec<_> = blocks("yaml").into_iter().filter(|block| is_of_workflow(block)).collect();
+    assert!(shown.contains(&examples[0]));
+    assert!(blocks("yaml").contains(&page("examples/adopted/gpumatrix.yml")));
+    for block in shown {
+        let is_there = |indent| {
+            let indent = " ".repeat(indent);
+            let lines = block
+                .lines()
+                .map(|line| format!("\n{indent}{line}").trim_end_matches(' ').to_owned());
+            let excerpt = lines.collect::<String>() + "\n";
+            examples.iter().any(|example| format!("\n{example}").contains(&excerpt))
+        };
+        assert!((0..12).any(is_there), "this is in none of {RUN_UNDER_ACT:?}:\n{block}");
+    }
+    let variants = std::fs::read_dir(format!("{REPOSITORY}/examples/variants")).unwrap();
+    assert_eq!(variants.count() + 1, RUN_UNDER_ACT.len());
 }
 
 #[test]

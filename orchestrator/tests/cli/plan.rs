@@ -112,17 +112,3 @@ templates: nowhere",
         ],
     );
 }
-
-#[test]
-fn init_writes_a_config_that_passes_and_overwrites_nothing() {
-    let project = Project::new();
-    project.gpumatrix("init").exits(0).prints("wrote gpumatrix.yml");
-    project.gpumatrix("check").exits(0);
-    project.gpumatrix("plan --tier pull-request").exits(0).prints("1 row,");
-    project
-        .write("gpumatrix.yml", "# mine")
-        .gpumatrix("init")
-        .exits(0)
-        .prints("kept  gpumatrix.yml");
-    assert_eq!(project.read("gpumatrix.yml"), "# mine");
-}

@@ -175,7 +175,7 @@ fn a_job_with_powershell_alone_installs_tests_and_uploads() {
     );
     edit(&project, WORKFLOW, TEST_STEP, &step);
     edit(&project, WORKFLOW, "[pool, managed]", "[pool]");
-    edit(&project, "gpumatrix.yml", ", { allocator: managed }", "");
+
     project
         .env("DOTNET_ROOT", tool("powershell/lib/dotnet"))
         .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
@@ -278,9 +278,9 @@ fn the_pull_request_workflow_of_an_earlier_init_ends_in_one_comment() {
 #[ignore = "needs actionlint and zizmor"]
 fn the_workflows_pass_the_linters() {
     let project = Project::new();
-    project.gpumatrix("init").exits(0);
     project.copy_action_to(".");
     project.tool("cp", &format!("-r {REPOSITORY}/.github {REPOSITORY}/examples/adopted/.github ."));
+    project.tool("cp", &format!("-r {REPOSITORY}/examples/variants/. .github/workflows"));
     // The example cannot pin an action that has no public home, and its label is its own.
     project.write(
         ".github/zizmor.yml",
@@ -288,7 +288,7 @@ fn the_workflows_pass_the_linters() {
     );
     project.write(".github/actionlint.yaml", "self-hosted-runner: {labels: [gpu]}");
     project.commit();
-    assert!(project.path(".github/workflows").read_dir().unwrap().count() >= 5);
+    assert!(project.path(".github/workflows").read_dir().unwrap().count() >= 4);
     project.tool(&tool("services/bin/actionlint"), "");
     project.tool(&tool("services/bin/zizmor"), "--offline .");
 }

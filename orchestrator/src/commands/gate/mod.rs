@@ -49,12 +49,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
-    if config.rows.is_empty() {
-        bail!(
-            help = "check out the repository first, and list them under `rows` in gpumatrix.yml",
-            "there are no rows, so the gate could not know whether one is missing"
-        );
-    }
     let plan = arguments.selection.plan(config)?;
     let templates = super::templates(config)?;
     let artifact = &arguments.publish.artifact;

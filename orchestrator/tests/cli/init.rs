@@ -1,0 +1,404 @@
+//! What `init` finds in a repository, writes and advises. `starters.rs` runs the results.
+
+use crate::fixtures::assert_has;
+use crate::support::{Finished, Project, REPOSITORY};
+
+const RELEASE: &str = "https://github.com/acme/gpumatrix/releases/download/v1.2.3";
+const CI: &str = ".github/workflows/ci.yml";
+
+const PLAIN: &str = "name: Tests [GPU]
+on:
+  pull_request:
+  push: {branches: [main]}
+jobs:
+  lint:
+    runs-on: ubuntu-latest
+    steps: [{run: ruff check}]
+  test:
+    strategy:
+      fail-fast: false
+      matrix: {gpu: [t4, h100], python: [3.9, 3.10]}
+    runs-on: [self-hosted, linux]
+    steps:
+      - uses: actions/checkout@v7
+      - run: pip install pytest
+      - run: python -m pytest tests
+";
+
+const NVIDIA_ROWS: &str = "
+linux:
+  pull-request:
+    - {ARCH: amd64, PY_VER: '3.14', GPU: l4, GPU_COUNT: '1', DRIVER: earliest}
+    - {ARCH: amd64, PY_VER: '3.15', GPU: l4, GPU_COUNT: '1', DRIVER: '610.43.02'}
+  nightly:
+    - {ARCH: arm64, PY_VER: '3.14', GPU: a100, GPU_COUNT: '2', DRIVER: latest}
+";
+
+fn with_workflow(workflow: &str) -> Project {
+    let project = Project::new();
+    project.write(CI, workflow);
+    project
+}
+
+fn init(project: &Project) -> String {
+    project.gpumatrix(&format!("init --release {RELEASE}")).exits(0).stdout
+}
+
+#[track_caller]
+fn assert_lacks(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(!text.contains(part), "{part:?} in:\n{text}");
+    }
+}
+
+fn workflows(project: &Project) -> String {
+    project.tool("ls", ".github/workflows").stdout.replace('\n', " ")
+}
+
+#[test]
+fn a_project_with_a_test_workflow_gets_a_config_and_steps() {
+    let project = with_workflow(PLAIN);
+    let said = init(&project);
+    assert_has(
+        &said,
+        &[
+            "`test` (ci.yml:15), add:\n     - uses: acme/gpumatrix@v1.2.3\n",
+            "ci.yml:17: exec gpumatrix run -- python -m pytest ...",
+            "gpumatrix-gate:\n       needs: [test]\n       if: always()",
+            "gpumatrix init --forks",
+        ],
+    );
+    assert_lacks(&said, &["ci.yml:16", "lint", "fail-fast", "baseline"]);
+    assert_eq!(project.read("gpumatrix.yml"), format!("release: {RELEASE}\nrows: {CI}#test\n"));
+    assert_eq!((workflows(&project), project.read(CI)), ("ci.yml ".into(), PLAIN.into()));
+    assert!(!project.path(".github/actions").exists());
+    project.gpumatrix("plan").exits(0).prints("4 rows");
+
+    project.gpumatrix("init --forks").exits(0);
+    assert_has(
+        &project.read(".github/workflows/gpumatrix-forks.yml"),
+        &[r#"workflows: ["Tests \\[GPU\\]"]"#, "uses: acme/gpumatrix@v1.2.3", "args: publish\n"],
+    );
+    project.gpumatrix("init --workflows").exits(0).prints("give every row a `runs_on`");
+    assert!(workflows(&project).contains(" gpumatrix.yml"));
+}
+
+#[test]
+fn reusable_workflows_scripts_and_a_matrix_file_are_followed() {
+    let project = with_workflow("
+on:
+  push: {branches: [main, 'pull-request/[0-9]+']}
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: true
+jobs:
+  docs: {runs-on: ubuntu-latest, steps: [{run: pytest docs}]}
+  amd: {if: vars.GPUS, uses: ./.github/workflows/gpu.yml, with: {tier: pull-request}}
+  arm: {if: vars.GPUS, uses: ./.github/workflows/gpu.yml, with: {tier: pull-request}}
+  verdict: {if: '${{ always() }}', needs: [docs, amd], runs-on: ubuntu-latest, steps: [{run: ./judge}]}
+");
+    project.write(
+        ".github/workflows/night.yml",
+        "
+on: {schedule: [{cron: 1 2 * * *}]}
+jobs: {all: {uses: ./.github/workflows/gpu.yml, with: {tier: nightly, mode: interop}}}
+",
+    );
+    project.write(
+        ".github/workflows/gpu.yml",
+        "on:
+  workflow_call: {inputs: {tier: {type: string}, mode: {type: string, default: plain}}}
+jobs:
+  rows:
+    runs-on: ubuntu-latest
+    steps: [{run: 'yq .linux versions.yml ci/machines.yml'}]
+  gpu:
+    needs: rows
+    strategy: {matrix: '${{ fromJSON(needs.rows.outputs.all) }}'}
+    runs-on: linux-gpu-${{ matrix.GPU }}
+    container: debian:13
+    continue-on-error: ${{ startsWith(matrix.PY_VER, '3.15') }}
+    steps:
+      - uses: actions/checkout@v7
+      - run: check-all
+      - if: inputs.mode == 'interop'
+        run: |
+          echo pytest is next
+          pytest interop
+",
+    );
+    project.write("ci/machines.yml", NVIDIA_ROWS).write("versions.yml", "cuda: 13");
+    project.write("ci/bin/check-all", "pip install \\\n  pytest\n# pytest\npushd ./core\n$WRAP pytest -v\npopd\nbash \"$ROOT/ci/more.sh\"\n");
+    project.write("ci/more.sh", "cd extras && A=1 timeout 5m python3 -m pytest\ncheck-all\n");
+    let said =
+        init(&project).replace(project.path("").to_str().unwrap().trim_end_matches('/'), "ROOT");
+    insta::assert_snapshot!(said);
+    let plan = project.gpumatrix("plan --tier pull-request").exits(0).prints("2 rows").stdout;
+    let without_vote: Vec<_> = plan.lines().filter(|line| line.contains("no vote")).collect();
+    assert!(matches!(without_vote[..], [row] if row.contains("py3.15")), "{plan}");
+}
+
+#[test]
+fn a_computed_matrix_is_handed_to_the_gate() {
+    let computing = "
+  rows: {runs-on: ubuntu-latest, steps: [{run: ./compute}]}
+  test:
+    strategy: {matrix: {include: '${{ fromJson(needs.rows.outputs.kept) }}'}}
+    runs-on: gpu
+    steps: [{uses: actions/checkout@v7}, {run: pytest}]";
+    let project = with_workflow(&format!("on: pull_request\njobs:{computing}"));
+    assert_has(&init(&project), &["needs: [test, rows]", "rows: ${{ needs.rows.outputs.kept }}"]);
+    assert_eq!(project.read("gpumatrix.yml"), format!("release: {RELEASE}\n"));
+
+    project.write(".github/workflows/shared.yml", format!("on: workflow_call\njobs:{computing}"));
+    project.write(CI, "on: pull_request\njobs: {gpu: {uses: ./.github/workflows/shared.yml}}");
+    assert_has(
+        &init(&project),
+        &["${{ jobs.rows.outputs.kept }}", "rows: ${{ needs.gpu.outputs.matrix }}"],
+    );
+
+    std::fs::remove_file(project.path(CI)).unwrap();
+    assert_has(
+        &init(&project),
+        &["${{ jobs.rows.outputs.kept }}", "No workflow here calls this one"],
+    );
+
+    project.write("ci/test.sh", "pytest").write(CI, "
+on: pull_request
+jobs:
+  changes: {runs-on: ubuntu-latest, steps: [{run: ./changes}]}
+  wheel: {if: needs.changes.outputs.python, uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}");
+    assert_has(
+        &init(&project),
+        &[
+            "the test job of org/shared/.github/workflows/test.yml@v1",
+            "ci/test.sh:1: gpumatrix run -- pytest",
+            "rows: ${{ needs.wheel.outputs.matrix }}",
+            "(and changes to the job's `needs`)",
+            "if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || (needs.changes.outputs.python)",
+        ],
+    );
+}
+
+#[test]
+fn several_test_jobs_are_rows_together() {
+    let project = with_workflow(
+        "
+on: [push, pull_request]
+jobs:
+  linux:
+    strategy: {matrix: {gpu: [t4, l4]}}
+    runs-on: gpu
+    steps: [{uses: actions/checkout@v7, with: {path: src}}, {run: ctest -j 4}]
+  windows:
+    strategy: {matrix: {mode: [tcc, wddm]}}
+    runs-on: [self-hosted, windows]
+    continue-on-error: true
+    steps: [{uses: actions/checkout@v7}, {run: '.venv\\Scripts\\pytest.exe'}]
+  jetson: {runs-on: self-hosted, steps: [{uses: ./ci/test}]}
+",
+    );
+    project.write("ci/test/action.yml", "runs:\n  steps:\n    - run: uv run pytest\n");
+    assert_has(
+        &init(&project),
+        &[
+            "gpumatrix run --junit FILE -- ctest ...",
+            "ci.yml:12: gpumatrix run -- .venv\\Scripts\\pytest.exe ...",
+            "ci/test/action.yml:3: gpumatrix run -- uv run pytest ...",
+            "At the start of `jetson`",
+            "with: { row: jetson }",
+            "with: { config: src/gpumatrix.yml }",
+            "needs: [linux, windows, jetson]",
+            "`continue-on-error: true`",
+            "`linux` in ci.yml lacks `fail-fast: false`",
+        ],
+    );
+    project.gpumatrix("plan").exits(0).prints("5 rows");
+    assert_lacks(&init(&project), &["same keys"]);
+    project.write(CI, project.read(CI).replace("mode: [tcc, wddm]", "gpu: [t4]"));
+    assert_has(&init(&project), &["rows with the same keys"]);
+}
+
+#[test]
+fn a_workflow_that_the_default_branch_does_not_start_has_no_baseline() {
+    for (on, runs) in [
+        ("push", true),
+        ("{push: {branches: ['**']}}", true),
+        ("{push: {branches: ['m[a-z]+n']}}", true),
+        ("{push: {branches-ignore: [docs]}}", true),
+        ("{push: {branches: ['*', '!main']}}", false),
+        ("{push: {branches: [main.x, mai]}}", false),
+        ("{push: {branches-ignore: ['ma*']}}", false),
+        ("{push: {tags: ['*']}}", false),
+        ("pull_request", false),
+    ] {
+        let said =
+            init(&with_workflow(&format!("on: {on}\njobs: {{t: {{steps: [{{run: pytest}}]}}}}")));
+        assert_eq!(said.contains("does not run on main"), !runs, "{on}\n{said}");
+    }
+}
+
+#[test]
+fn the_default_branch_is_the_remotes_or_said_to_be_assumed() {
+    let project = Project::new();
+    project.gpumatrix("init").exits(0).prints("default branch: main (assumed");
+    project.tool("rm", "-r .github");
+    project.commit();
+    project.tool("git", "branch -m master");
+    project.tool("git", "switch -qc topic");
+    project.gpumatrix("init").exits(0).prints("default branch: master (assumed");
+    project.tool("rm", "-r .github");
+    project.tool("git", "symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/25.10");
+    project.gpumatrix("init").exits(0).prints("default branch: 25.10 (by origin/HEAD)");
+    assert_has(&project.read(".github/workflows/gpumatrix.yml"), &[r#"branches: ["25.10"]"#]);
+}
+
+#[test]
+fn a_project_without_a_test_workflow_gets_whole_ones_that_fit_its_runners() {
+    let project = with_workflow("
+on: {push: {branches: ['pull-request/[0-9]+']}}
+jobs:
+  benchmark:
+    runs-on: linux-amd64-gpu-l4-latest-1
+    container: {image: 'debian:13', options: -u root, env: {A: '${{ env.A }}', B: '${{ inputs.b }}'}}
+    steps: [{run: pip install pytest && ./measure}]");
+    project.write("ci/test-matrix.yml", NVIDIA_ROWS);
+    assert_has(&init(&project), &["no workflow that seems to run tests"]);
+    assert_eq!(
+        workflows(&project),
+        "ci.yml gpumatrix-bot.yml gpumatrix-dispatch.yml gpumatrix-nightly.yml gpumatrix.yml "
+    );
+    project.gpumatrix("check").exits(0);
+    assert_has(
+        &project.gpumatrix("plan").exits(0).stdout,
+        &[
+            "linux-amd64-gpu-l4-earliest-1",
+            "linux-amd64-gpu-l4-latest-1",
+            "linux-arm64-gpu-a100-latest-2",
+        ],
+    );
+    let gate = project.read(".github/workflows/gpumatrix.yml");
+    assert_has(
+        &gate,
+        &[
+            r#"[main, "pull-request/[0-9]+"]"#,
+            "matrix.platform == 'linux' && 'debian:13' || ''",
+            "-u root",
+            "env.A",
+        ],
+    );
+    assert_lacks(&gate, &["pull_request", "inputs.b", "vars.", "shell:"]);
+}
+
+#[test]
+fn generated_workflows_have_a_job_for_every_256_rows_and_no_nights_without_rows() {
+    let project = Project::new();
+    let rows: Vec<_> = (0..513).map(|number| serde_json::json!({"n": number})).collect();
+    project.write("ci/test-matrix.json", serde_json::json!({"pull-request": rows}).to_string());
+    assert_has(&init(&project), &["513 rows", "left out the nightly workflow"]);
+    assert_has(
+        &project.read(".github/workflows/gpumatrix.yml"),
+        &[
+            "count > 512",
+            "fromJSON(needs.plan.outputs.matrix_3)",
+            "needs: [plan, test, test_2, test_3]",
+        ],
+    );
+    project.gpumatrix("plan --format github").exits(0).prints("matrix_3=").prints("self-hosted");
+}
+
+#[test]
+fn nothing_is_overwritten_and_a_second_run_says_what_is_left() {
+    let project = Project::new();
+    project.gpumatrix("init").exits(0).prints("wrote gpumatrix.yml").prints("set `release`");
+    project.gpumatrix("check").exits(0);
+    project.gpumatrix("plan --tier pull-request").exits(0).prints("1 row,");
+    for name in ["action.yml", "action/main.mjs"] {
+        let ours = std::fs::read_to_string(format!("{REPOSITORY}/{name}")).unwrap();
+        assert_eq!(project.read(&format!(".github/actions/gpumatrix/{name}")), ours);
+    }
+    project
+        .write("gpumatrix.yml", "rows: [{id: mine}]")
+        .write(".github/workflows/gpumatrix.yml", "# mine");
+    let said = init(&project);
+    assert_has(&said, &["kept  gpumatrix.yml", &format!("release: {RELEASE}")]);
+    assert_lacks(&said, &["wrote"]);
+    assert_eq!(
+        project.read("gpumatrix.yml") + &project.read(".github/workflows/gpumatrix.yml"),
+        "rows: [{id: mine}]# mine"
+    );
+
+    let adopted = PLAIN
+        .replace("run: pip install pytest", "uses: acme/gpumatrix@v1")
+        .replace("python -m", "gpumatrix run -- python -m")
+        + "  gate: {needs: test, steps: [{uses: acme/gpumatrix@v1, with: {args: gate}}]}";
+    let project = with_workflow(&adopted);
+    project.write("gpumatrix.yaml", format!("release: {RELEASE}"));
+    project
+        .gpumatrix("init")
+        .exits(0)
+        .prints(&format!("In gpumatrix.yaml, add:\n     rows: {CI}#test"));
+    project.write("gpumatrix.yaml", format!("release: {RELEASE}\nrows: {CI}#test"));
+    project.gpumatrix("init").exits(0).prints("No step is left");
+    assert!(!project.path("gpumatrix.yml").exists());
+    project.write("gpumatrix.yaml", "rowz: []").gpumatrix("init").exits(2).says("rowz");
+}
+
+#[test]
+fn a_subfolder_stands_for_its_repository_with_or_without_git() {
+    for has_git in [true, false] {
+        let project = with_workflow(PLAIN);
+        project.write("src/deep/file", "");
+        if has_git {
+            project.commit();
+        }
+        let output = project.command("init").current_dir(project.path("src/deep")).output();
+        Finished::from(output.unwrap()).exits(0).prints("- uses: ./.github/actions/gpumatrix\n");
+        assert_has(&project.read("gpumatrix.yml"), &["ci.yml#test"]);
+    }
+}
+
+#[test]
+fn odd_workflows_are_reported_and_passed_over() {
+    let project = with_workflow(PLAIN);
+    for (name, text) in [
+        ("broken", &b"on: [push\njobs: {"[..]),
+        ("empty", b""),
+        ("binary", b"\xff\x00\x01"),
+        ("loop", b"on: workflow_call\njobs: {a: {uses: ./.github/workflows/loop.yml}, b: {steps: [{run: pytest}]}}"),
+        ("shapes", b"on: {push: {branches: ['[', 7]}}\njobs: {a: 1, b: {steps: x, strategy: [], needs: {}}, c: {steps: [{run: [1]}, {run: ''}, {run: 'A=1 ; cd'}]}}"),
+    ] {
+        project.write(&format!(".github/workflows/{name}.yml"), text);
+    }
+    let said = init(&project);
+    assert_has(
+        &said,
+        &[
+            "broken.yml:",
+            "empty.yml: it has no `jobs`",
+            "binary.yml: not UTF-8",
+            "test workflow: .github/workflows/ci.yml",
+        ],
+    );
+}
+
+#[test]
+fn a_release_that_no_job_could_install_is_refused_before_anything_is_written() {
+    let project = Project::new();
+    for (url, cause) in [
+        ("v1.2.3", "expected the URL"),
+        ("https://example.invalid/a b", "expected the URL"),
+        ("https://example.invalid/v1#sha256=12", "hexadecimal"),
+        ("https://github.com/acme/gpumatrix/releases/latest/download", "moves"),
+        ("https://github.com/acme/gpumatrix/releases/tag/v1", "page"),
+    ] {
+        project.gpumatrix(&format!("init --release '{url}'")).exits(2).says(cause);
+    }
+    assert!(!project.path("gpumatrix.yml").exists());
+    let pinned = format!("https://example.invalid/v1#sha256={}", "a".repeat(64));
+    project
+        .gpumatrix(&format!("init --release '{pinned}'"))
+        .exits(0)
+        .prints("wrote .github/actions");
+    assert!(project.read("gpumatrix.yml").starts_with(&format!("release: {pinned}\n")));
+}

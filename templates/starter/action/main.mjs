@@ -1,0 +1,1 @@
+../../../action/main.mjs
