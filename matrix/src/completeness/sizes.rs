@@ -5,7 +5,7 @@
 //! A matrix passes the size that it was held to on to later ones, wherever it fell short of that size or had
 //! no report. Otherwise one bad night would set the standard. Raising the suite's `epoch` starts afresh.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -178,6 +178,10 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
         let described = |session| LostSession { row: id.clone(), suite: suite.clone(), session };
         changes.lost_sessions.extend(lost.into_iter().map(described));
     }
+    // Were it passed on, every later run would say that the suite has just stopped.
+    let skipped = notes.iter().filter(|note| note.kind == NoteKind::SuiteSkipped);
+    let skipped: HashSet<_> = skipped.map(|note| (&note.row, &note.suite)).collect();
+    changes.sizes.retain(|size| !skipped.contains(&(&size.row, &size.suite)));
     for (at, problem) in found {
         matrix.rows[at].add_problems([problem]);
     }

@@ -103,7 +103,17 @@ custom: {broken: 'false'}",
         project.gpumatrix(&format!("run --row a -o quick --suite {suite} -- pytest")).exits(0);
     }
     assert_eq!(project.read("ran"), "-su-u-u");
-    project.gpumatrix("merge quick --baseline main.gmx").exits(0).prints("its `when` is now false");
+    project
+        .gpumatrix("merge quick --baseline main.gmx -o quick.gmx")
+        .exits(0)
+        .prints("its `when` is now false");
+    assert!(
+        !project
+            .gpumatrix("merge quick --baseline quick.gmx")
+            .exits(0)
+            .stdout
+            .contains("now false")
+    );
     // One job of the row that should have run it is enough.
     project.gpumatrix("merge quick some").exits(4).prints("slow");
 }
