@@ -92,11 +92,11 @@ async function run(program, words, variables, { usesArtifacts }) {
     /^INPUT_(ARGS|ROWS?|JOBS|CONFIG|TOKEN|JOB-.*)$/.test(name) ||
     (!usesArtifacts && ["ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"].includes(name));
   const inherited = Object.fromEntries(Object.entries(env).filter(([name]) => !isWithheld(name)));
-  const child = spawn(program, words, { stdio: "inherit", env: { ...inherited, ...variables } });
   for (const signal of /** @type {const} */ (["SIGINT", "SIGTERM", "SIGBREAK"])) {
     // On Windows the console tells the child itself, and `kill` would leave it no time to close its report.
     process.on(signal, () => isWindows || child.kill(signal));
   }
+  const child = spawn(program, words, { stdio: "inherit", env: { ...inherited, ...variables } });
   const [code, signal] = await once(child, "exit");
   if (code === null) throw new Error(`gpumatrix was ended by ${signal}`);
   return code;
@@ -223,7 +223,8 @@ function releaseIn(file) {
   const indent = body.search(/\S/);
   const key = String.raw`["']?release["']?\s*:`;
   const start = body[indent] === "{" ? String.raw`[{,]\s*${key}(?=\s*["']?http)` : `^ {${indent}}${key}`;
-  const found = new RegExp(String.raw`${start}\s*(?:[>|][-+]?\s+)?(?:"(.*?)"|'(.*?)'|([^\s,}]*))`, "m").exec(body);
+  const gap = String.raw`[ \t]*(?:[>|][-+]?)?(?:[ \t]*\n {${indent + 1},})?`;
+  const found = new RegExp(String.raw`${start}${gap}(?:"(.*?)"|'(.*?)'|([^\s,}]*))`, "m").exec(body);
   if (!found) return undefined;
   const release = found[1] ?? found[2] ?? found[3];
   if (!release) throw new Error(`\`release\` in ${file} is empty`);
@@ -242,7 +243,7 @@ async function download(url, pin) {
       return await follow(url, pin);
     } catch (error) {
       const complaint = `cannot download ${shown(url)}: ${messageOf(error)}`;
-      if (error instanceof Refusal || tries === TRIES) throw new Error(complaint);
+      if (error instanceof Refusal || /CERT|VERIFY/.test(codeOf(error)) || tries === TRIES) throw new Error(complaint);
       say(`${complaint}; trying again`);
       await sleep(250 * 2 ** tries);
     }
@@ -404,9 +405,14 @@ function sha256(contents) {
   return createHash("sha256").update(contents).digest("hex");
 }
 
+/** @param {any} error */
+function codeOf(error) {
+  return String(error.code);
+}
+
 /** @param {any} error A failed connection to a name with several addresses has a code and no message. */
 function messageOf(error) {
-  return String(error.message || error.code);
+  return String(error.message || codeOf(error));
 }
 
 try {

@@ -22,6 +22,8 @@ jobs:
     permissions:
       contents: read
     steps:
+      # `init` has its copy of the action through links.
+      - run: git config --global core.symlinks true
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -39,7 +41,10 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: ${{ matrix.platform }}
-          path: dist
+          # One SHA256SUMS for all platforms is written below.
+          path: |
+            dist
+            !dist/SHA256SUMS
 
   release:
     needs: build
@@ -56,4 +61,6 @@ jobs:
         run: |
           sums=$(sha256sum -- *)
           echo "$sums" >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --notes "See CHANGELOG.md." -- *
+          pin=$(sha256sum SHA256SUMS | cut -d ' ' -f 1)
+          release="$GITHUB_SERVER_URL/$GH_REPO/releases/download/$GITHUB_REF_NAME#sha256=$pin"
+          gh release create "$GITHUB_REF_NAME" --verify-tag --notes "See CHANGELOG.md. For gpumatrix.yml: \`release: $release\`" -- *

@@ -25,6 +25,8 @@ pub struct JobEnding {
     pub attempt: u32,
     /// Its row as the action was given it: an id, `toJSON(matrix)` or nothing.
     pub given_row: String,
+    /// `RUNNER_OS`, which tells apart rows that differ only in their platform.
+    pub runner_os: Option<String>,
     /// The ids of the rows that it stands for: those of its reports, or else the given one.
     pub rows: BTreeSet<String>,
     pub has_reports: bool,
@@ -78,6 +80,7 @@ impl Endings {
     fn like(&self, ending: &JobEnding) -> Vec<&JobEnding> {
         let mut alike: Vec<_> = self.all.iter().collect();
         alike.retain(|it| it.job == ending.job && it.given_row == ending.given_row);
+        alike.retain(|it| it.runner_os == ending.runner_os);
         // A job that ran no tests is not the re-run of one that did.
         alike.retain(|it| it.has_reports || !ending.has_reports);
         let name = |it: &JobEnding| self.names.get(&it.id?);

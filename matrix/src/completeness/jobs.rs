@@ -27,15 +27,18 @@ impl<'a> From<&'a str> for Conclusion<'a> {
     fn from(text: &'a str) -> Self {
         let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        let others = words.iter().filter(|word| !["success", "failure"].contains(word));
-        // Only `skipped` can be harmless, so any other word goes before it.
-        if let Some(other) = others.min_by_key(|&&word| word == "skipped") {
+        if let Some(other) = words.iter().find(|it| !["success", "failure", "skipped"].contains(it))
+        {
             return Self::Other(other);
         }
-        match words.iter().filter(|&&word| word == "failure").count() {
-            0 if words.is_empty() => Self::Other(text),
-            0 => Self::Success,
-            failures => Self::Failure(failures),
+        let failures = words.iter().filter(|&&word| word == "failure").count();
+        match (failures, words.contains(&"skipped")) {
+            _ if words.is_empty() => Self::Other(text),
+            (0, false) => Self::Success,
+            (0, true) => Self::Other("skipped"),
+            (_, false) => Self::Failure(failures),
+            // A failure that keeps other jobs from running is not excused by having no vote.
+            (_, true) => Self::Other("failure"),
         }
     }
 }
@@ -63,8 +66,7 @@ pub fn check_jobs(
     let is_green = matrix.status_given(&standings) == Status::Passed;
     let (word, why) = match conclusion {
         Conclusion::Success => return,
-        // No rows were asked for.
-        Conclusion::Other("skipped") if matrix.planned && matrix.rows.is_empty() => return,
+        Conclusion::Other("skipped") if matrix.asks_for_no_rows => return,
         // Whatever else is wrong, the stored matrix must show that it is not of a whole run.
         Conclusion::Other("cancelled") if !is_green => {
             ("cancelled", "so results may be missing".into())

@@ -10,7 +10,7 @@ use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
-use miette::bail;
+use miette::{bail, miette};
 
 use super::merge::PlanArgs;
 use crate::baseline::{self, Base};
@@ -54,7 +54,7 @@ pub(crate) struct PublishArgs {
     pub(super) artifact: String,
     /// Keep a tracking issue, as for the matrix of a sweep
     #[arg(long, conflicts_with = "pr")]
-    issue: bool,
+    pub(super) issue: bool,
     /// How the test jobs ended: `join(needs.*.result)`. A failure that no report explains is not green
     #[arg(long, value_name = "RESULTS", env = "GPUMATRIX_JOBS")]
     pub(super) jobs: Option<String>,
@@ -131,16 +131,7 @@ async fn trusted_matrix(
             "name a MATRIX: only with a token, on the event workflow_run, is there a run to take it from"
         ),
     };
-    if let (Some(expected), Some(found)) = (event.commit(), &matrix.origin.commit) {
-        let is_of_test_merge =
-            !event.is_second_stage() && environment::variable("GITHUB_SHA").as_ref() == Some(found);
-        if !matrix.origin.is_of(&expected) && !is_of_test_merge {
-            bail!(
-                "the matrix is of commit {}, but this run is about {expected}",
-                gpumatrix_matrix::text::one_line(found, 64)
-            );
-        }
-    }
+    check_commit(&matrix, event).map_err(|cause| miette!("{cause}"))?;
     if event.is_second_stage() {
         (matrix.planned, matrix.changes) = (false, None);
     }
@@ -159,6 +150,20 @@ async fn trusted_matrix(
         check_jobs(&mut matrix, results, &Endings::default(), run).await;
     }
     Ok(matrix)
+}
+
+/// Whether the matrix is of the commit that would get the check.
+pub(super) fn check_commit(matrix: &Matrix, event: &Event) -> Result<(), String> {
+    let (Some(expected), Some(found)) = (event.commit(), &matrix.origin.commit) else {
+        return Ok(());
+    };
+    let is_of_test_merge =
+        !event.is_second_stage() && environment::variable("GITHUB_SHA").as_ref() == Some(found);
+    if matrix.origin.is_of(&expected) || is_of_test_merge {
+        return Ok(());
+    }
+    let found = gpumatrix_matrix::text::one_line(found, 64);
+    Err(format!("the matrix is of commit {found}, but this run is about {expected}"))
 }
 
 /// Holds the matrix to the `results` of the test jobs. `run` is where to ask about them.

@@ -56,6 +56,7 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
         id: arguments.job_id.parse().ok(),
         attempt: arguments.attempt,
         given_row: arguments.row.clone(),
+        runner_os: variable("RUNNER_OS"),
         rows: files.iter().filter_map(|(_, report)| row_of(report)).collect::<BTreeSet<_>>(),
         has_reports: !files.is_empty(),
         status: arguments.status.clone(),

@@ -1,19 +1,16 @@
 //! Matrices in workflow artifacts. An archive is only ever read in memory, within limits.
 
-use std::io::{BufRead, BufReader, Cursor};
-
 use gpumatrix_host::console::say;
 use gpumatrix_matrix::matrix::{MAGIC, Matrix};
 use http::Method;
 use serde::Deserialize;
 
+use super::archive::{Archive, MOST_BYTES};
 use super::client::{root_cause, seconds};
 use super::{ApiError, GitHub, Pages};
 
 /// The name under which workflows upload their matrix.
 pub(crate) const MATRIX_ARTIFACT: &str = "gpumatrix-matrix";
-const MOST_BYTES: usize = 256 << 20;
-const MOST_ENTRIES: usize = 1000;
 /// Those of pull requests have the same name as the base branch's, and are most of the list.
 const MOST_LISTED: usize = 2000;
 
@@ -178,20 +175,16 @@ impl GitHub {
         if archive.len() > MOST_BYTES {
             return Err(failed(format!("it is larger than {} MiB", MOST_BYTES >> 20)));
         }
-        unzip(&archive).map_err(failed)
+        unzip(archive).map_err(failed)
     }
 }
 
-fn unzip(archive: &[u8]) -> Result<Matrix, String> {
-    let mut archive =
-        zip::ZipArchive::new(Cursor::new(archive)).map_err(|error| error.to_string())?;
-    if archive.len() > MOST_ENTRIES {
-        return Err(format!("it has more than {MOST_ENTRIES} files"));
-    }
-    for index in 0..archive.len() {
-        let mut file = BufReader::new(archive.by_index(index).map_err(|error| error.to_string())?);
-        if file.fill_buf().is_ok_and(|start| start.starts_with(MAGIC.as_bytes())) {
-            return Matrix::decode(file);
+fn unzip(archive: Vec<u8>) -> Result<Matrix, String> {
+    let archive = Archive::open(archive)?;
+    for index in 0..archive.names().len() {
+        let file = archive.read(index).map_err(|error| error.to_string())?;
+        if file.starts_with(MAGIC.as_bytes()) {
+            return Matrix::decode(&file[..]);
         }
     }
     Err("it holds no matrix".into())

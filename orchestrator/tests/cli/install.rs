@@ -1,5 +1,7 @@
 //! The wheel and `cargo install`, outside the checkout. They build in the test profile, whose crates are at hand.
 
+use crate::fixtures::assert_has;
+use crate::fixtures::release::{PROGRAM, sha256};
 use crate::support::{Finished, Project, REPOSITORY};
 
 const RULES: &str = "rules:
@@ -60,6 +62,16 @@ fn the_wheel_has_the_binary_and_a_plugin_that_is_inert_until_asked() {
     run("gpumatrix", "merge second --format markdown").exits(1).prints(VERDICTS);
     project.write("gpumatrix.yml", "rules: [{tests: a, skip: gpu.tmaa}]");
     run("pytest", "-q").exits(4).says("did you mean");
+}
+
+#[test]
+#[ignore = "needs the release that .ci/run packages"]
+fn the_packaged_program_has_the_name_and_checksum_that_the_action_wants() {
+    let folder = format!("{REPOSITORY}/target/installed");
+    let program = std::fs::read(format!("{folder}/{PROGRAM}")).unwrap();
+    let sums = std::fs::read_to_string(format!("{folder}/SHA256SUMS")).unwrap();
+    assert_has(&sums, &[&format!("{}  {PROGRAM}\n", sha256(&program))]);
+    installed(&suite(), PROGRAM, "run --allow-no-gpu -- pytest").exits(1).says(VERDICTS);
 }
 
 #[test]

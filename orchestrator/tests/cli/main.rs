@@ -6,6 +6,7 @@ mod support;
 
 mod fixtures;
 
+mod action;
 mod audit;
 mod baseline;
 mod bot;
@@ -13,6 +14,7 @@ mod comment;
 mod completeness;
 mod docs;
 mod formats;
+mod gate;
 mod history;
 mod html;
 mod init;

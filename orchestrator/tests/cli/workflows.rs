@@ -140,10 +140,10 @@ fn a_cancelled_run_is_red_and_leaves_no_test_running() {
     let workflow = project.read(WORKFLOW);
     let (test_job, gate_job) =
         (workflow.find("  test:").unwrap(), workflow.find("  gate:").unwrap());
-    edit(&project, WORKFLOW, &workflow[test_job..gate_job], "");
-    edit(&project, WORKFLOW, "    needs: test\n", "");
-    edit(&project, WORKFLOW, "${{ join(needs.*.result) }}", "cancelled");
-    act.run(&project, "pull_request", &event, "").exits(1);
+    let gate_alone =
+        workflow.replace(&workflow[test_job..gate_job], "").replace("    needs: test\n", "");
+    project.write(".gate.yml", gate_alone.replace("${{ join(needs.*.result) }}", "cancelled"));
+    act.run(&project, "pull_request", &event, "-W .gate.yml").exits(1);
     assert_has(&verdict(&act), &["check failure", "ended as `cancelled` in attempt 1"]);
     show_uploaded(&act, &project)
         .exits(4)
@@ -175,7 +175,6 @@ fn a_job_with_powershell_alone_installs_tests_and_uploads() {
     );
     edit(&project, WORKFLOW, TEST_STEP, &step);
     edit(&project, WORKFLOW, "[pool, managed]", "[pool]");
-
     project
         .env("DOTNET_ROOT", tool("powershell/lib/dotnet"))
         .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");

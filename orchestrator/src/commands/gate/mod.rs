@@ -9,7 +9,8 @@
 mod gather;
 
 use gpumatrix_host::console::{print_text, say};
-use gpumatrix_host::{block_on, environment, load, origin};
+use gpumatrix_host::files::read_text;
+use gpumatrix_host::{block_on, environment, origin};
 use gpumatrix_matrix::completeness::{self, Endings, JobEnding};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::Matrix;
@@ -67,6 +68,13 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             inputs.problems.push(Problem::new(ProblemKind::Missing, NOTHING_UPLOADED));
         }
         let mut matrix = merged(inputs, files, &plan, config, &arguments.rules)?;
+        let event = Event::from_environment();
+        // The tracking issue is about whatever was tested, and a check is about this run's commit.
+        if let Err(cause) = publish::check_commit(&matrix, &event)
+            && !arguments.publish.issue
+        {
+            matrix.problems.push(Problem::new(ProblemKind::Mismatch, cause));
+        }
         let run = github.as_ref().zip(environment::run_id());
         let endings = identified(endings, config, run).await;
         completeness::check_endings(&mut matrix, &endings);
@@ -85,7 +93,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             history: Some(&history),
             config,
             templates: &templates,
-            event: &Event::from_environment(),
+            event: &event,
             matrix,
             has_failed: uploaded.is_err(),
         };
@@ -134,7 +142,8 @@ async fn identified(
 ) -> Endings {
     for ending in all.iter_mut().filter(|ending| ending.rows.is_empty()) {
         // Any job may use the action, so its matrix need not be a row.
-        ending.rows.extend(load::row(config, &ending.given_row).ok().map(|row| row.id));
+        let row = config.row(&ending.given_row, ending.runner_os.as_deref(), read_text);
+        ending.rows.extend(row.ok().map(|row| row.id));
     }
     let mut endings = Endings { all, ..Endings::default() };
     if let Some((github, run)) = run.filter(|_| endings.needs_names()) {
