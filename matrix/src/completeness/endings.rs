@@ -20,7 +20,7 @@ use crate::verdict::Status;
 pub struct JobEnding {
     /// Its key in the workflow.
     pub job: String,
-    /// GitHub's number for this attempt of it, where the runner tells.
+    /// `job.check_run_id`, which is another in each attempt. An older runner does not tell it.
     pub id: Option<u64>,
     pub attempt: u32,
     /// Its row as the action was given it: an id, `toJSON(matrix)` or nothing.

@@ -13,8 +13,7 @@ struct Page {
 
 #[derive(Deserialize)]
 pub(crate) struct WorkflowJob {
-    #[serde(default)]
-    id: u64,
+    check_run_url: Option<String>,
     pub(crate) name: String,
     status: String,
     conclusion: Option<String>,
@@ -23,6 +22,11 @@ pub(crate) struct WorkflowJob {
 }
 
 impl WorkflowJob {
+    /// What the job itself knows as `job.check_run_id`.
+    fn check_run_id(&self) -> Option<u64> {
+        self.check_run_url.as_ref()?.rsplit('/').next()?.parse().ok()
+    }
+
     /// The words of its name, of which one may be its row's id.
     pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
         self.name.split([' ', '(', ')', ','])
@@ -60,12 +64,12 @@ impl GitHub {
         Ok(all)
     }
 
-    /// The names of the jobs of all attempts, by their ids.
+    /// The names of the jobs of all attempts, by the ids of their check runs.
     pub(crate) async fn job_names(&self, run: u64) -> Result<HashMap<u64, String>, ApiError> {
         let mut names = HashMap::new();
         let route = self.route(format!("actions/runs/{run}/jobs?filter=all"));
         self.pages(&route, |Page { jobs }| {
-            names.extend(jobs.into_iter().map(|job| (job.id, job.name)));
+            names.extend(jobs.into_iter().filter_map(|job| Some((job.check_run_id()?, job.name))));
             true
         })
         .await?;

@@ -84,7 +84,8 @@ impl Run {
 }
 
 fn ended_job(id: u64, name: &str, conclusion: &str) -> Value {
-    json!({"id": id, "name": name, "status": "completed", "conclusion": conclusion})
+    let url = format!("http://127.0.0.1/repos/o/r/check-runs/{id}");
+    json!({"check_run_url": url, "name": name, "status": "completed", "conclusion": conclusion})
 }
 
 #[test]
