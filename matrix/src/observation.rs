@@ -18,6 +18,8 @@ pub enum Outcome {
     /// Left out by the agent, because a rule said so.
     SkippedByRule,
     Deselected,
+    /// Not started, because a budgeted plan spared it.
+    LeftOut,
     /// Failed under the suite's own xfail mark or decorator.
     Xfailed,
     /// Called `pytest.xfail()`.
@@ -31,7 +33,10 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn ran(self) -> bool {
-        !matches!(self, Self::Skipped | Self::SkippedByRule | Self::Deselected | Self::NotRun)
+        !matches!(
+            self,
+            Self::Skipped | Self::SkippedByRule | Self::Deselected | Self::LeftOut | Self::NotRun
+        )
     }
 }
 

@@ -12,6 +12,8 @@ use crate::rule::{Effect, Expectation, RuleIndex};
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    /// A budgeted plan spared it. It is evidence of nothing.
+    LeftOut,
     Deselected,
     Skipped,
     Passed,
@@ -27,7 +29,7 @@ pub enum Verdict {
 
 impl Verdict {
     /// In the order in which summaries list them.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Passed,
         Self::Skipped,
         Self::Deselected,
@@ -39,10 +41,12 @@ impl Verdict {
         Self::TimedOut,
         Self::Poisoned,
         Self::NotRun,
+        Self::LeftOut,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::LeftOut => "left_out",
             Self::Deselected => "deselected",
             Self::Skipped => "skipped",
             Self::Passed => "passed",
@@ -67,7 +71,7 @@ impl Verdict {
     }
 
     pub fn ran(self) -> bool {
-        !matches!(self, Self::Deselected | Self::Skipped | Self::NotRun)
+        !matches!(self, Self::LeftOut | Self::Deselected | Self::Skipped | Self::NotRun)
     }
 
     pub fn is_pass(self) -> bool {
@@ -180,6 +184,7 @@ fn judge_one(observation: &Observation, expectation: &Expectation) -> Judgement 
     };
     match (observation.outcome, expectation.skip().filter(|_| is_covered)) {
         (Outcome::NotRun, _) => Judgement::plain(Verdict::NotRun),
+        (Outcome::LeftOut, _) => Judgement::plain(Verdict::LeftOut),
         (Outcome::Deselected, _) => Judgement::plain(Verdict::Deselected),
         (_, Some((rule, _))) => by_rule(Verdict::Skipped, rule),
         (Outcome::Skipped | Outcome::SkippedByRule, _) => Judgement::plain(Verdict::Skipped),

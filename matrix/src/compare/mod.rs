@@ -29,6 +29,8 @@ fn test_changes(baseline: &Matrix, matrix: &Matrix, rows: &HashSet<&str>) -> Vec
         name: String::new(),
         tests: Vec::new(),
         markers: BTreeMap::new(),
+        ties: Vec::new(),
+        files: BTreeMap::new(),
         columns: Vec::new(),
     };
     let mut changes = Vec::new();

@@ -58,7 +58,7 @@ fn failed_attempt(meaning: Meaning, child: Child) -> Observation {
 fn severity(seen: &Observation) -> u8 {
     match seen.outcome {
         Outcome::Passed => 0,
-        Outcome::Skipped | Outcome::SkippedByRule | Outcome::Deselected => 1,
+        Outcome::Skipped | Outcome::SkippedByRule | Outcome::Deselected | Outcome::LeftOut => 1,
         Outcome::Xfailed | Outcome::XfailCalled => 2,
         Outcome::Xpassed | Outcome::XpassedStrict => 3,
         Outcome::NotRun => 4,

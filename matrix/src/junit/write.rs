@@ -85,7 +85,7 @@ fn element(result: &TestResult) -> Option<(&'static str, &'static str)> {
         Verdict::Passed => return None,
         Verdict::Xpassed if result.judgement.status() == Status::Passed => return None,
         Verdict::Skipped => ("skipped", pytest::SKIP),
-        Verdict::Deselected => ("skipped", ours::DESELECTED),
+        Verdict::Deselected | Verdict::LeftOut => ("skipped", ours::DESELECTED),
         Verdict::Xfailed => ("skipped", pytest::XFAIL),
         Verdict::Flaky => ("flakyFailure", "flaky"),
         Verdict::Xpassed => ("failure", "xpassed"),

@@ -16,7 +16,7 @@ pub use file::MAGIC;
 
 use crate::facts::{Device, Facts};
 use crate::observation::{Failure, Observation, Outcome};
-use crate::plan::PlannedRow;
+use crate::plan::{Allotment, PlannedRow};
 use crate::problem::Problem;
 use crate::report::{Origin, Source};
 use crate::rule::Rule;
@@ -56,6 +56,9 @@ pub struct Matrix {
     pub lacks_baseline: bool,
     /// How it differs from the baseline that it was merged with.
     pub changes: Option<Changes>,
+    /// That of its plan, if that had a budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allotment: Option<Allotment>,
 }
 
 /// What a reader should know of how a (row, suite) was judged. It has no bearing on the status.
@@ -109,6 +112,9 @@ pub struct Row {
     pub attempt: u32,
     /// When its last job started, as in [`Origin::time`]. It tells a new run from the same one merged again.
     pub time: u64,
+    /// From the start of its job to its first `run`, where the job told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup_ms: Option<u32>,
     pub machine: Facts,
     pub devices: Vec<Device>,
     /// The suites whose `when` was false in each of its jobs.
@@ -135,6 +141,12 @@ pub struct Suite {
     pub tests: Vec<String>,
     /// The numbers of the tests that carry each pytest marker.
     pub markers: BTreeMap<String, Vec<usize>>,
+    /// The numbers of tests that need each other. No test is in two of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ties: Vec<Vec<usize>>,
+    /// The numbers of the tests in each source file, for harnesses whose ids do not name it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, Vec<usize>>,
     pub columns: Vec<Column>,
 }
 
@@ -145,6 +157,9 @@ pub struct Column {
     /// Sizes are compared only within one.
     #[serde(default)]
     pub epoch: u32,
+    /// How long it took to get to its first test: the probe, the interpreter's start and the collection.
+    #[serde(default)]
+    pub startup_ms: u32,
     pub sessions: Vec<Invocation>,
     /// Those of `sessions` in which the suite itself skipped every test.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -423,6 +438,7 @@ impl Row {
             outside_ci: false,
             attempt: 0,
             time: 0,
+            setup_ms: None,
             machine: planned.facts(),
             devices: Vec::new(),
             skipped_suites: Vec::new(),

@@ -117,6 +117,8 @@ fn suite(
         name,
         tests: own.iter().map(|&test| tests.id(test).to_owned()).collect(),
         markers: markers.into_iter().map(|(marker, marked)| (marker, places(marked))).collect(),
+        ties: Vec::new(),
+        files: BTreeMap::new(),
         columns: columns.into_iter().map(|packed| packed.unpack(&own)).collect(),
     }
 }

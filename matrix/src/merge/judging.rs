@@ -65,6 +65,7 @@ impl Judge<'_> {
         Column {
             row: index,
             epoch: epochs.chain(configured).max().unwrap_or(0),
+            startup_ms: 0,
             sessions: invocations(&files, |_, _| true),
             idle_sessions: invocations(&files, |file, session| self.is_idle(file, session)),
             facts: facts_beyond(machine, &files),

@@ -46,6 +46,7 @@ impl<'a> RowFiles<'a> {
             attempt: headers().map(|header| header.attempt).max().unwrap_or(0),
             outside_ci: headers().any(|header| header.origin.outside_ci),
             time: headers().map(|header| header.origin.time).max().unwrap_or(0),
+            setup_ms: None,
             machine,
             devices: headers().next().map(|header| header.devices.clone()).unwrap_or_default(),
             skipped_suites,

@@ -1,5 +1,6 @@
 //! The rows and suites that a commit must have reports for.
 
+mod allotment;
 pub(crate) mod conventions;
 mod launch;
 mod requirement;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use allotment::{Allotment, AllottedSuite, Choice, Choices};
 pub use launch::{Launch, Route};
 pub use requirement::Requirement;
 
@@ -38,6 +40,9 @@ pub struct Plan {
     /// Whether it was made from an explicit `[]`. Only then is a matrix with no rows complete.
     #[serde(default)]
     pub asks_for_no_rows: bool,
+    /// `None` for a full run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allotment: Option<Allotment>,
 }
 
 /// One configuration of the CI matrix.
@@ -58,6 +63,9 @@ pub struct PlannedRow {
     pub declared: Option<Facts>,
     #[serde(skip)]
     pub declared_in: Option<PathBuf>,
+    /// What starting its job costs, by the config.
+    #[serde(skip)]
+    pub startup: Option<std::time::Duration>,
     #[serde(skip)]
     pub launch: Launch,
     /// The matrix files that list it.
@@ -137,6 +145,7 @@ impl Plan {
             left_out,
             is_partial,
             asks_for_no_rows: false,
+            allotment: None,
         })
     }
 
@@ -170,6 +179,7 @@ impl PlannedRow {
             outside_ci: false,
             declared: None,
             declared_in: None,
+            startup: None,
             launch: Launch::default(),
             listed_in: Vec::new(),
             values: serde_json::Map::new(),

@@ -121,6 +121,7 @@ fn word(verdict: Option<Verdict>) -> &'static str {
         Some(Verdict::Passed) => "pass",
         Some(Verdict::Skipped) => "skip",
         Some(Verdict::Deselected) => "desel",
+        Some(Verdict::LeftOut) => "out",
         Some(Verdict::Xfailed) => "xfail",
         Some(Verdict::Flaky) => "flaky",
         Some(Verdict::Xpassed) => "XPASS",
