@@ -10,7 +10,12 @@ use gpumatrix_matrix::text::inert_json;
 
 /// Reads UTF-8, or the UTF-16 that a byte order mark announces.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
-    decode(path, &read_start(path, MAX_TEXT_BYTES + 1)?)
+    read_long_text(path, MAX_TEXT_BYTES)
+}
+
+/// As [`read_text`], for a file that a program wrote.
+pub(crate) fn read_long_text(path: &Path, limit: u64) -> Result<String, FileError> {
+    decode(path, &read_start(path, limit + 1)?, limit)
 }
 
 /// As [`read_text`].
@@ -18,12 +23,12 @@ pub fn read_standard_input() -> Result<String, FileError> {
     let (name, mut bytes) = (Path::new("the standard input"), Vec::new());
     let read = io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
     read.map_err(|error| FileError::new(name, error))?;
-    decode(name, &bytes)
+    decode(name, &bytes, MAX_TEXT_BYTES)
 }
 
-fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(FileError::new(path, format!("larger than {} MiB", MAX_TEXT_BYTES >> 20)));
+fn decode(path: &Path, bytes: &[u8], limit: u64) -> Result<String, FileError> {
+    if bytes.len() as u64 > limit {
+        return Err(FileError::new(path, format!("larger than {} MiB", limit >> 20)));
     }
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),

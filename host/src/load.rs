@@ -10,9 +10,11 @@ use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::plan::{Plan, PlannedRow};
 
 use crate::environment::variable;
-use crate::files::{read_standard_input, read_text, real};
+use crate::files::{read_long_text, read_standard_input, read_text, real};
 
 pub const CONFIG_NAMES: [&str; 2] = ["gpumatrix.yml", "gpumatrix.yaml"];
+/// With a budget, a plan has each test's id and a byte for each cell.
+const MAX_PLAN_BYTES: u64 = 256 << 20;
 
 /// Reads `explicit`, or else the nearest `gpumatrix.yml` at or above `folder`.
 pub fn config(explicit: Option<&Path>, folder: &Path) -> Result<Config, InputError> {
@@ -56,7 +58,7 @@ pub fn facts(path: &Path) -> Result<Facts, InputError> {
 }
 
 pub fn plan(path: &Path) -> Result<Plan, FileError> {
-    Plan::parse(&read_text(path)?).map_err(|cause| FileError::new(path, cause))
+    Plan::parse(&read_long_text(path, MAX_PLAN_BYTES)?).map_err(|cause| FileError::new(path, cause))
 }
 
 pub fn matrix(path: &Path) -> Result<Matrix, FileError> {

@@ -41,6 +41,7 @@ pub fn create(
     let header = Header {
         job: variable("GITHUB_JOB"),
         runner: variable("RUNNER_NAME"),
+        job_start: variable("GPUMATRIX_JOB_START").and_then(|start| start.parse().ok()),
         invocation: Some(format!("{:016x}", RandomState::new().hash_one(&path))),
         ..header
     };

@@ -31,6 +31,7 @@ pub mod rule;
 pub mod survey;
 pub mod test_id;
 pub mod text;
+pub mod ties;
 pub mod verdict;
 pub mod version;
 mod yaml;

@@ -33,6 +33,8 @@ pub enum ProblemKind {
     /// There is a baseline, but it could not be read.
     UnreadableBaseline,
     NoVotingRow,
+    /// The plan does not excuse what a budget left out, or what it planned did not run.
+    LeftOut,
 }
 
 impl ProblemKind {

@@ -12,9 +12,9 @@ use crate::rule::{Effect, Expectation, RuleIndex};
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    Deselected,
     /// A budgeted plan spared it. It is evidence of nothing.
     LeftOut,
-    Deselected,
     Skipped,
     Passed,
     Xfailed,

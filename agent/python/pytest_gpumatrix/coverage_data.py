@@ -51,6 +51,16 @@ def suspend_gate(config: pytest.Config) -> None:
         plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
 
 
+def waive_gate(config: pytest.Config) -> None:
+    """The coverage of a share says nothing of the suite's, so `--cov-fail-under` is left to full runs."""
+    plugin = config.pluginmanager.get_plugin("_cov")
+    if plugin is not None and plugin.options.cov_fail_under:
+        plugin.options.cov_fail_under = None
+        console = config.pluginmanager.get_plugin("terminalreporter")
+        if console is not None:
+            console.write_line("\ngpumatrix: the coverage gate is not applied, since the plan spared some tests")
+
+
 def current() -> Any:
     coverage = sys.modules.get("coverage")
     return coverage and coverage.Coverage.current()

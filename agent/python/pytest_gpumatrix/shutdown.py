@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from .context import initialize_for_sanitizer
-from .coverage_data import suspend_gate
+from .coverage_data import suspend_gate, waive_gate
 from .link import Link
 from .running import Running
 
@@ -28,6 +28,7 @@ class Shutdown:
         self.config, self.link, self.running, self.owns_process = config, link, running, owns_process
         self.session: pytest.Session | None = None
         self.failed_reports = 0
+        self.has_spared = False
         config.add_cleanup(self.say_goodbye)
 
     @pytest.hookimpl(tryfirst=True)
@@ -66,6 +67,9 @@ class Shutdown:
         if answer and answer["hands_over"] and not is_cut_short:
             outcome.force_result(True)
             self.hand_over(session)
+        if answer and answer["has_spared"]:
+            self.has_spared = True
+            waive_gate(self.config)
 
     def hand_over(self, session: pytest.Session) -> None:
         session.testsfailed = max(0, session.testsfailed - self.failed_reports)
@@ -76,7 +80,10 @@ class Shutdown:
                 self.config.pluginmanager.unregister(name=name)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        if self.has_spared and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            # A script must go on to its next session.
+            session.exitstatus = pytest.ExitCode.OK
         # A conftest may leave by `os._exit` from here on.
         self.report_status()
         yield

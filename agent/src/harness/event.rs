@@ -162,6 +162,8 @@ pub(crate) struct Listing {
     pub(crate) ties: Vec<Vec<usize>>,
     /// Tests that the harness will not start, such as deselected ones, each with why.
     pub(crate) left_out: Vec<(ListedTest, Observation)>,
+    /// The source file of each test whose id does not name it.
+    pub(crate) sources: Vec<(TestKey, Arc<str>)>,
 }
 
 #[derive(Debug)]
@@ -213,6 +215,8 @@ pub(crate) enum Instruction {
         hands_over: bool,
         /// Whether it was given no test, although the session has some.
         ran_no_test: bool,
+        /// Whether a plan has left out some of the session's tests.
+        has_spared: bool,
     },
     Replace {
         /// What became of the test that the worker was running.

@@ -90,6 +90,10 @@ pub struct RunArgs {
     /// Run part I of N of the suite
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
+    /// Run only this row's share of a budgeted plan [env: GPUMATRIX_PLAN]
+    #[arg(long, value_name = "FILE")]
+    #[expect(clippy::doc_markdown, reason = "this is the help text")]
+    pub plan: Option<PathBuf>,
     /// Order the work by this matrix's durations and failures [default: those of the last run here]
     #[arg(long, value_name = "MATRIX")]
     pub baseline: Option<PathBuf>,

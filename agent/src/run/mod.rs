@@ -9,6 +9,7 @@ mod args;
 mod dispatcher;
 mod driver;
 mod history;
+mod share;
 mod suite;
 pub mod summary;
 
@@ -38,9 +39,10 @@ pub async fn run(arguments: &RunArgs, config: &Config) -> miette::Result<Status>
         let kind = kind_of(&suite, arguments)?;
         suites.push((name, suite, kind));
     }
+    let allotment = share::allotment(arguments.plan.as_deref(), &suites[0].1.cwd)?;
     let mut signals = Signals::listen().into_diagnostic()?;
     let row_run = tokio::select! {
-        row_run = RowRun::probe(arguments, config, row, declared) => row_run,
+        row_run = RowRun::probe(arguments, config, row, declared, allotment) => row_run,
         signal = signals.next() => {
             say(format_args!("stopped by {signal} during the probe"));
             return Ok(Status::Incomplete);

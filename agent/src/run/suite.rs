@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use gpumatrix_host::console::{CommandsPaused, say};
 use gpumatrix_host::files::write_whole;
@@ -12,7 +13,7 @@ use gpumatrix_matrix::facts::catalog::{self, FactGroup};
 use gpumatrix_matrix::facts::{Device, Facts, Value};
 use gpumatrix_matrix::junit;
 use gpumatrix_matrix::matrix::Matrix;
-use gpumatrix_matrix::plan::PlannedRow;
+use gpumatrix_matrix::plan::{Allotment, PlannedRow};
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::report::{Digest, Header, Record, ReportWriter, Source};
 use gpumatrix_matrix::rule::RuleSet;
@@ -21,6 +22,7 @@ use gpumatrix_matrix::verdict::{Counts, Status};
 use super::dispatcher::{DEFAULT_TIMEOUT, Dispatcher, Settings};
 use super::driver::Driver;
 use super::history::{History, Timings};
+use super::share::Share;
 use super::{RunArgs, summary};
 use crate::harness::event::Summary;
 use crate::harness::{Context, Harness, Kind};
@@ -32,6 +34,8 @@ pub(super) struct RowRun<'a> {
     arguments: &'a RunArgs,
     config: &'a Config,
     row: PlannedRow,
+    allotment: Option<Allotment>,
+    probe_ms: u32,
     source: Source,
     machine: Facts,
     devices: Vec<Device>,
@@ -65,7 +69,9 @@ impl<'a> RowRun<'a> {
         config: &'a Config,
         row: PlannedRow,
         declared: Option<Facts>,
+        allotment: Option<Allotment>,
     ) -> Self {
+        let began = Instant::now();
         let source = if declared.is_some() { Source::Declared } else { Source::Probed };
         let Machine { sheet, trouble, .. } = probe::for_row(&row, declared, config).await;
         let needs_gpu = !arguments.allow_no_gpu && !row.expects_no_gpu();
@@ -78,6 +84,8 @@ impl<'a> RowRun<'a> {
             arguments,
             config,
             row,
+            allotment,
+            probe_ms: began.elapsed().as_millis() as u32,
             source,
             machine: sheet.facts,
             devices: sheet.devices,
@@ -112,8 +120,9 @@ impl<'a> RowRun<'a> {
         })
     }
 
-    fn header(&self, SuiteRun { name, suite, challenged, .. }: &SuiteRun) -> Header {
+    fn header(&self, SuiteRun { name, suite, challenged, is_first, .. }: &SuiteRun) -> Header {
         Header {
+            probe_ms: if *is_first { self.probe_ms } else { 0 },
             is_challenge: challenged.is_some(),
             shard: self.arguments.shard,
             attempt: self.arguments.job.attempt,
@@ -129,6 +138,12 @@ impl<'a> RowRun<'a> {
             rules: self.config.rules.clone(),
             ..Header::bare(self.row.id.clone(), (*name).to_owned())
         }
+    }
+
+    /// `None` if all of the suite is to run.
+    fn share(&self, run: &SuiteRun) -> Option<Share<'_>> {
+        let allotment = self.allotment.as_ref().filter(|_| run.challenged.is_none())?;
+        Share::of(allotment, run.name, &self.row.id)
     }
 
     fn gpu_count(&self) -> usize {
@@ -165,6 +180,11 @@ impl<'a> RowRun<'a> {
         let mut finished = Summary::default();
         if let Some(obstacle) = &self.obstacle {
             report.write(Record::Problem(obstacle.clone()));
+        } else if let Some(share) =
+            self.share(&run).filter(|it| it.is_spared_whole && run.kind == Kind::Junit)
+        {
+            say(format_args!("the plan spares the suite `{}` on this row", run.name));
+            share.report_all_as_spared(&mut report);
         } else if !self.is_mismatched() {
             finished = self
                 .dispatch(&run, history.recall(run.baseline), &mut harness, &mut report, signals)
@@ -233,6 +253,7 @@ impl<'a> RowRun<'a> {
             retries: self.arguments.retries,
             jobs: self.arguments.jobs,
             shard: self.arguments.shard,
+            share: self.share(run),
             challenged: run.challenged.clone(),
             liftable: &self.config.challenge,
             timings,

@@ -293,3 +293,18 @@ TEST(B, Crashes) { raise(SIGSEGV); }
     project.run("-- ./it --gtest_repeat=3").exits(1);
     assert_eq!(project.counts(), "1 xfailed, 1 failed");
 }
+
+#[test]
+#[ignore = "needs GoogleTest; .ci/run installs it"]
+fn a_gtest_program_runs_its_share_and_names_its_sources() {
+    let project = program("TEST(A, Spared) { abort(); }\nTEST(A, Runs) {}\nTEST(B, Runs) {}");
+    let tests = ["A.Runs", "A.Spared", "B.Runs"];
+    crate::share::plan(&project, &tests, "d.d", false);
+    project.run("--plan plan.json -j 2 -- ./it --gtest_output=xml:out.xml").exits(0);
+    assert_eq!(project.counts(), "2 passed, 1 left out");
+    assert_eq!(report(&project, "out.xml"), "Runs Runs");
+    assert_eq!(project.matrix().suites[0].files["it.cc"], [0, 1, 2]);
+    crate::share::plan(&project, &tests, "...", false);
+    project.run("--plan plan.json -- ./it").exits(0);
+    assert_eq!(project.counts(), "3 left out");
+}

@@ -11,6 +11,7 @@ mod pytest;
 mod ranks;
 mod rules;
 mod sessions;
+mod share;
 #[cfg(unix)]
 mod signals;
 mod support;

@@ -165,3 +165,16 @@ fn gtest_under_mpiexec() {
     project.run("-- mpiexec -n 3 ./it --gtest_filter=*st").exits(0);
     project.run("-j 2 -- mpiexec -n 3 ./it").exits(2).says("-j does not work with ranks");
 }
+
+#[test]
+fn all_ranks_run_the_same_share() {
+    let project = Project::with_tests(&format!("{STAND_IN}{TESTS}"));
+    let tests = ["a", "c", "dies", "fails_before_a_collective", "fails_on_both", "skips_on_one"]
+        .map(|name| format!("test_it.py::test_{name}"));
+    crate::share::plan(&project, &tests.each_ref().map(String::as_str), ".d....", false);
+    project
+        .write("launch.py", LAUNCHER)
+        .run("--plan plan.json -- python launch.py pytest")
+        .exits(0);
+    assert_eq!(project.counts(), "2 passed, 5 left out");
+}

@@ -38,7 +38,7 @@ impl Auditor<'_> {
     pub(super) fn coverage(&self) -> Vec<Finding> {
         let mut groups = IndexMap::<(Option<KnownRow>, String), SkipGroup>::new();
         let mut opened_modules = None;
-        for test in self.evidence.tests_that_had(|result| is_left_out(result.verdict())) {
+        for test in self.evidence.tests_that_had(|result| is_held_back(result.verdict())) {
             let Some(reach) = self.reach(test) else { continue };
             let skips = reach.skipping.iter().map(|&(_, sample)| sample);
             let Some(skip) = skips.max_by_key(|sample| sample.verdict()) else { continue };
@@ -65,7 +65,7 @@ impl Auditor<'_> {
         each.map(|((only_row, reason), group)| self.of_group(only_row, reason, group)).collect()
     }
 
-    /// `None` for a test that runs on two rows or more.
+    /// `None` for a test that runs on two rows or more, or may do so where it was spared.
     fn reach(&self, test: KnownTest) -> Option<Reach<'_>> {
         let namesakes = self.in_every_suite(test);
         let mut reach = Reach::default();
@@ -77,11 +77,12 @@ impl Auditor<'_> {
                 continue;
             }
             match (self.evidence.presence(test, row), self.evidence.latest(test, row)) {
-                (Presence::Present, Some(latest)) if latest.verdict().is_some_and(is_left_out) => {
+                (Presence::Present, Some(latest)) if latest.verdict().is_some_and(is_held_back) => {
                     reach.skipping.push((row, latest));
                 }
-                (Presence::Hidden(module), _) if module.verdict().is_some_and(is_left_out) => {}
+                (Presence::Hidden(module), _) if module.verdict().is_some_and(is_held_back) => {}
                 (Presence::Absent, _) => {}
+                (Presence::Spared, _) => return None,
                 _ => reach.unknown.push(row),
             }
         }
@@ -135,6 +136,6 @@ impl Auditor<'_> {
     }
 }
 
-fn is_left_out(verdict: Verdict) -> bool {
+fn is_held_back(verdict: Verdict) -> bool {
     matches!(verdict, Verdict::Skipped | Verdict::Deselected)
 }

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::evidence::{Evidence, KnownRow, KnownTest, Sample};
+use super::evidence::{Evidence, KnownRow, KnownTest, Sample, Test};
 use crate::compare::drift;
 use crate::matrix::Drift;
 use crate::pattern::PatternSet;
+use crate::plan::{AllottedTests, Choice};
 use crate::report::Origin;
 use crate::rule::{Rule, RuleSet};
 use crate::verdict::Verdict;
@@ -26,9 +27,11 @@ pub struct RowStory {
     pub location: Option<String>,
     /// The latest run that has the test on this row.
     pub origin: Origin,
+    /// If that run had a budget: why the cell was chosen or spared.
+    pub budget: Option<String>,
     /// Each rule that names the test, whether it applied here, and the facts behind that.
     pub rules: Vec<String>,
-    /// Oldest first. Of unmerged code, only the latest run is here.
+    /// Oldest first. Of unmerged code, only the latest run is here. Runs that spared the test are not.
     pub history: Vec<Verdict>,
     pub flip: Option<Flip>,
 }
@@ -68,10 +71,11 @@ fn closest_matches(evidence: &Evidence, pattern: &str) -> Vec<KnownTest> {
 }
 
 fn story(evidence: &Evidence, rules: &RuleSet, test: KnownTest, row: KnownRow) -> Option<RowStory> {
-    let latest = evidence.latest(test, row)?;
-    let earlier = evidence.results(test, row).skip(1);
-    let merged = earlier.filter(|sample| sample.run.origin.is_of_default_branch());
-    let samples: Vec<_> = std::iter::once(latest).chain(merged).collect();
+    let mut results = evidence.samples_with_spared(test, row).filter(|it| it.result.is_some());
+    let latest = results.next()?;
+    let merged = results.filter(|sample| sample.run.origin.is_of_default_branch());
+    let samples: Vec<_> =
+        std::iter::once(latest).chain(merged).filter(|it| !it.is_spared()).collect();
     let id = &evidence.row(row).id;
     let selecting = evidence.test(test).selected_by(rules).into_iter();
     Some(RowStory {
@@ -80,9 +84,22 @@ fn story(evidence: &Evidence, rules: &RuleSet, test: KnownTest, row: KnownRow) -
         reason: latest.reason(),
         location: latest.location().map(str::to_owned),
         origin: Origin { outside_ci: latest.visit.outside_ci, ..latest.run.origin.clone() },
+        budget: why_chosen(latest, evidence.test(test), id),
         rules: selecting.map(|index| describe(&rules.rules()[index.index()], latest)).collect(),
         history: samples.iter().rev().filter_map(|sample| sample.verdict()).collect(),
         flip: latest_flip(id, &samples),
+    })
+}
+
+/// `chosen: it was drawn`
+fn why_chosen(sample: Sample, test: &Test, row: &str) -> Option<String> {
+    let suite = sample.run.allotment.as_ref()?.suite(&test.suite);
+    let choice = suite.map_or(Choice::Unknown, |it| AllottedTests::new(it).choice(&test.id, row));
+    Some(match (choice, sample.is_spared()) {
+        (Choice::Spared, true) => format!("spared: {}", choice.reason()),
+        (Choice::Spared, false) => "spared by the plan, but the job ran it".into(),
+        (_, true) => format!("left out by the job, though chosen: {}", choice.reason()),
+        (_, false) => format!("chosen: {}", choice.reason()),
     })
 }
 

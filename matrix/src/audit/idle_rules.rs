@@ -8,6 +8,7 @@ use super::auditor::{AuditedRule, Auditor};
 use super::evidence::KnownRow;
 use super::finding::{Finding, Kind};
 use super::gaps::{Gap, UnheardRow, caveat, listed};
+use super::presence::Presence;
 use crate::condition::Condition;
 use crate::rule::{Effect, Rule};
 use crate::text::{counted, some_of};
@@ -94,6 +95,13 @@ impl Auditor<'_> {
         }
         let mut rows = BTreeSet::new();
         for &test in &audited.tests {
+            let may_meet = |&row: &KnownRow| {
+                matches!(self.evidence.presence(test, row), Presence::Spared)
+                    && self.answer_on(&rule.when, row) != Some(false)
+            };
+            if self.rows.iter().any(may_meet) {
+                return None;
+            }
             for row in self.rows_with(test) {
                 let mut results = self.evidence.results(test, row);
                 if results.find_map(|sample| sample.meets(rule)) == Some(true) {

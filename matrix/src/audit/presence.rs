@@ -13,12 +13,17 @@ pub(super) enum Presence<'a> {
     Uncertain,
     /// The row never listed it, and this is what became of its module there.
     Hidden(Sample<'a>),
+    /// The row has it, and every run has spared it there.
+    Spared,
     Absent,
 }
 
 impl Evidence {
     pub(super) fn presence(&self, test: KnownTest, row: KnownRow) -> Presence<'_> {
-        let mut samples = self.samples(test, row);
+        let mut samples = self.samples_with_spared(test, row);
+        if self.latest(test, row).is_none() && samples.clone().any(Sample::is_spared) {
+            return Presence::Spared;
+        }
         if samples.next().is_some_and(|latest| latest.result.is_some()) {
             return Presence::Present;
         }
@@ -37,7 +42,9 @@ impl Evidence {
     /// Whether some row has the test, or has not shown that it is gone.
     pub(super) fn may_exist(&self, test: KnownTest) -> bool {
         // Most rows never had a test that another row lacks, and that is quicker to see.
-        let mut rows = self.rows().filter(|&row| self.latest(test, row).is_some());
+        let mut rows = self
+            .rows()
+            .filter(|&row| self.samples_with_spared(test, row).any(|it| it.result.is_some()));
         rows.any(|row| !matches!(self.presence(test, row), Presence::Absent))
     }
 
@@ -50,7 +57,7 @@ impl Evidence {
     ) -> Presence<'_> {
         let suite = &self.test(test).suite;
         let (mut lacking, mut gone_from) = (Vec::new(), Vec::new());
-        for Sample { run, visit, result } in self.samples(test, row) {
+        for Sample { run, visit, result } in self.samples_with_spared(test, row) {
             let Some(how) = visit.suite(suite).filter(|_| !gone_from.contains(&&run.tier)) else {
                 continue;
             };

@@ -77,7 +77,10 @@ impl Auditor<'_> {
                     Bearing::Applies(Series::SILENT)
                 };
             }
-            Presence::Hidden(_) | Presence::Absent => return Bearing::Nothing,
+            Presence::Spared if rule.when.answer(&self.evidence.row(row).facts) != Some(false) => {
+                return Bearing::Applies(Series::SILENT);
+            }
+            Presence::Hidden(_) | Presence::Spared | Presence::Absent => return Bearing::Nothing,
         }
         let Some(latest) = self.evidence.latest(test, row) else { return Bearing::Nothing };
         // A probe that failed last night does not take the row out of the rule.

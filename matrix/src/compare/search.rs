@@ -122,10 +122,16 @@ impl<'a> BaselineSearch<'a> {
         is_baseline
     }
 
-    /// Takes a matrix that the user has named. It is the baseline of every row that reported in it.
+    /// Takes a matrix that the user has named. It is the baseline of every row that reported in it, and was spared nothing.
     pub(super) fn add_given(&mut self, given: &Matrix) {
         self.add_sizes(given);
-        self.compare(given, &given.reported_rows().map(|row| row.id.as_str()).collect());
+        let mut usable: HashSet<_> = given.reported_rows().map(|row| row.id.as_str()).collect();
+        for (row, column) in given.suites.iter().flat_map(|suite| given.columns_by_row(suite)) {
+            if given.has_spared_tests(column) {
+                usable.remove(row);
+            }
+        }
+        self.compare(given, &usable);
         self.changes.baseline = given.origin.clone();
     }
 

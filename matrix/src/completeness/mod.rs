@@ -2,7 +2,7 @@
 //!
 //! | Function | Holds the matrix to |
 //! |---|---|
-//! | [`check`] | A plan: its rows, their suites, and what they expect of a runner |
+//! | [`check`] | A plan: its rows, their suites, what they expect of a runner, and what its budget spared |
 //! | [`check_baseline`] | Its baseline, from which no suite may have shrunk |
 //! | [`check_endings`] | How each test job says that it ended |
 //! | [`check_jobs`] | How GitHub says that the test jobs ended |
@@ -13,6 +13,7 @@
 mod endings;
 mod jobs;
 mod sizes;
+mod spared;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -23,7 +24,7 @@ pub(crate) use sizes::{KeptSize, sizes_to_keep};
 
 use crate::facts::Facts;
 use crate::matrix::{Column, Matrix, NoteKind, ReportFacts, Role, Row, RowIndex, TestResult};
-use crate::plan::{Plan, PlannedRow, SecondHand};
+use crate::plan::{Allotment, Plan, PlannedRow, SecondHand};
 use crate::problem::{Problem, ProblemKind};
 use crate::report::Source;
 use crate::verdict::Verdict;
@@ -33,6 +34,25 @@ type OtherRuns = BTreeMap<String, BTreeSet<String>>;
 
 /// Makes each row that `plan` requires vote, and adds what any row lacks. No vote is taken away.
 pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
+    match spared::allotment(matrix, plan) {
+        Ok(allotment) => {
+            check_rows(matrix, plan, Some(&allotment));
+            spared::check(matrix, &allotment);
+            matrix.allotment = Some(allotment);
+        }
+        Err(why) => {
+            check_rows(matrix, plan, None);
+            spared::refuse(matrix, &why);
+        }
+    }
+}
+
+/// For a job that judges its own report. Whether it was right to leave tests out is for the merge to say.
+pub(crate) fn check_one_job(matrix: &mut Matrix) {
+    check_rows(matrix, None, None);
+}
+
+fn check_rows(matrix: &mut Matrix, plan: Option<&Plan>, allotment: Option<&Allotment>) {
     matrix.planned |= plan.is_some();
     matrix.asks_for_no_rows = plan.is_some_and(|plan| plan.asks_for_no_rows);
     let mut other_runs = OtherRuns::new();
@@ -42,6 +62,9 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
     let unplanned = if plan.is_none() { rows_of(&other_runs) } else { Vec::new() };
     let wanted = plan.map_or(&unplanned, |plan| &plan.rows);
     let places = add_missing_rows(matrix, wanted);
+    if let Some(allotment) = allotment {
+        spared::fill(matrix, allotment);
+    }
 
     let mut columns = vec![Vec::new(); matrix.rows.len()];
     for suite in &matrix.suites {
@@ -52,15 +75,16 @@ pub fn check(matrix: &mut Matrix, plan: Option<&Plan>) {
     let mut found = vec![Vec::new(); matrix.rows.len()];
     for planned in wanted {
         let Some(&RowIndex(row)) = places.get(&planned.id) else { continue };
-        found[row] = mismatches(planned, &matrix.rows[row], &columns[row]);
+        let mut started = columns[row].clone();
+        started.retain(|(_, it)| !it.sessions.is_empty() || !matrix.has_spared_tests(it));
+        found[row] = mismatches(planned, &matrix.rows[row], &started);
         if !matrix.rows[row].problems.iter().any(|it| it.kind == ProblemKind::Infrastructure) {
-            found[row].extend(missing_suites(
-                planned,
-                &matrix.rows[row],
-                &columns[row],
-                &other_runs,
-                &places,
-            ));
+            let mut missing =
+                missing_suites(planned, &matrix.rows[row], &started, &other_runs, &places);
+            missing.retain(|problem| {
+                !allotment.is_some_and(|it| spared::excuses(it, &planned.id, problem))
+            });
+            found[row].extend(missing);
         }
     }
     for (row, found) in found.iter_mut().enumerate() {

@@ -2,6 +2,8 @@
 //!
 //! A library that fails to load turns 2,000 tests into one skip, and nothing fails. Only the baseline shows it.
 //!
+//! What a budget spared is no loss, and a suite with spared tests sets no size.
+//!
 //! A matrix passes the size that it was held to on to later ones, wherever it fell short of that size or had
 //! no report. Otherwise one bad night would set the standard. Raising the suite's `epoch` starts afresh.
 
@@ -9,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::spared;
 use crate::matrix::{
     Changes, Column, Invocation, LostSession, Matrix, Note, NoteKind, Size, Suite, TestResult,
 };
@@ -50,7 +53,7 @@ pub(crate) fn sizes_to_keep(baseline: &Matrix, matrix: &Matrix) -> Vec<KeptSize>
             suite.map(|suite| test_id::pair(&suite.tests, &old_suite.tests)).unwrap_or_default();
         let columns: HashMap<_, _> =
             suite.iter().flat_map(|it| matrix.columns_by_row(it)).collect();
-        for old in &old_suite.columns {
+        for old in old_suite.columns.iter().filter(|old| !baseline.has_spared_tests(old)) {
             let (row, name) = (baseline.row(old), old_suite.name.as_str());
             let fell_short = row.problems.iter().any(|problem| problem.concerns(name))
                 || baseline.has_unfinished_tests(old);
@@ -137,6 +140,8 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
     });
     let columns: HashMap<_, _> = columns.collect();
 
+    let presumed = spared::presumed_to_run(matrix);
+
     let (mut found, mut notes) = (Vec::new(), Vec::new());
     for size in &changes.sizes {
         let (at, Size { row: id, suite, .. }) = (rows[&size.row], size);
@@ -145,7 +150,16 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
         if row.source.is_none() || row.problems.iter().any(is_other_trouble) {
             continue;
         }
-        let now = columns.get(&(&**id, &**suite)).map(|column| size_of(matrix, suite, column));
+        let column = columns.get(&(&**id, &**suite));
+        let spared = column.map_or(0, |column| matrix.tests_spared_in(column));
+        if spared > 0 && column.is_some_and(|column| column.sessions.is_empty()) {
+            continue;
+        }
+        let mut now = column.map(|column| size_of(matrix, suite, column));
+        let ran_or_spared = now.as_ref().map_or(0, |now| now.tests + spared);
+        if let Some(now) = &mut now {
+            now.tests += presumed.get(&(&**id, &**suite)).unwrap_or(&spared);
+        }
         if now.is_none() && row.skipped_suites.contains(suite) {
             let message = "it ran in the baseline, and its `when` is now false".to_owned();
             notes.push(Note {
@@ -169,11 +183,21 @@ fn check_sizes(matrix: &mut Matrix, mut changes: Changes, plan: Option<&Plan>) {
             });
             continue;
         }
-        let lost = unpaired(&size.sessions, now.as_ref().map_or(&[], |now| &now.sessions));
-        if let Some(message) = shrinkage(size, now.as_ref(), lost.len()) {
+        let mut lost = unpaired(&size.sessions, now.as_ref().map_or(&[], |now| &now.sessions));
+        if spared > 0 && column.is_some_and(|column| column.is_imported()) {
+            // A session that is spared whole writes no JUnit.
+            lost.clear();
+        }
+        if let Some(mut message) = shrinkage(size, now.as_ref(), lost.len()) {
+            if spared > 0 {
+                message = format!(
+                    "{message}. Spared tests count as the planned ones did; {}",
+                    spared::REMEDY
+                );
+            }
             found.push((at, Problem::new(ProblemKind::Shrunk, message).in_suite(suite)));
-        } else if let Some(now) = now.filter(|now| row.votes() && now.tests < size.tests) {
-            *changes.lost_tests.entry(id.clone()).or_default() += size.tests - now.tests;
+        } else if row.votes() && ran_or_spared < size.tests {
+            *changes.lost_tests.entry(id.clone()).or_default() += size.tests - ran_or_spared;
         }
         let described = |session| LostSession { row: id.clone(), suite: suite.clone(), session };
         changes.lost_sessions.extend(lost.into_iter().map(described));

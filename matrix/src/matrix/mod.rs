@@ -112,7 +112,7 @@ pub struct Row {
     pub attempt: u32,
     /// When its last job started, as in [`Origin::time`]. It tells a new run from the same one merged again.
     pub time: u64,
-    /// From the start of its job to its first `run`, where the job told.
+    /// From the start of its job to its first `run`, where the job told. Those of several jobs add up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup_ms: Option<u32>,
     pub machine: Facts,
@@ -280,14 +280,14 @@ impl Matrix {
         self.rows.iter().filter(|row| row.source.is_some())
     }
 
-    /// The ids of the rows that have all their results, whether or not those are failures.
+    /// The ids of the rows that have all their results, whether or not those are failures. None is spared any.
     pub fn complete_rows(&self) -> HashSet<&str> {
         let is_whole =
             |row: &&Row| row.problems.iter().all(|it| it.kind.status() != Status::Incomplete);
         let mut rows: HashSet<_> =
             self.reported_rows().filter(is_whole).map(|row| row.id.as_str()).collect();
         for (row, column) in self.suites.iter().flat_map(|suite| self.columns_by_row(suite)) {
-            if self.has_unfinished_tests(column) {
+            if self.has_unfinished_tests(column) || self.has_spared_tests(column) {
                 rows.remove(row);
             }
         }
@@ -296,6 +296,21 @@ impl Matrix {
 
     pub(crate) fn has_unfinished_tests(&self, column: &Column) -> bool {
         self.results_in(column).any(|result| result.verdict() == Verdict::NotRun)
+    }
+
+    pub fn has_spared_tests(&self, column: &Column) -> bool {
+        self.results_in(column).any(|result| result.verdict() == Verdict::LeftOut)
+    }
+
+    pub(crate) fn tests_spared_in(&self, column: &Column) -> usize {
+        self.results_in(column).filter(|result| result.verdict() == Verdict::LeftOut).count()
+    }
+
+    /// Whether the row started no job, because its plan spared it.
+    pub fn is_idle(&self, row: &Row) -> bool {
+        row.source.is_none()
+            && row.problems.is_empty()
+            && self.allotment.as_ref().is_some_and(|allotment| allotment.is_idle(&row.id))
     }
 
     pub fn suite(&self, name: &str) -> Option<&Suite> {
@@ -428,6 +443,13 @@ impl Suite {
     }
 }
 
+impl Column {
+    /// Whether all that it has came from JUnit.
+    pub(crate) fn is_imported(&self) -> bool {
+        !self.sessions.is_empty() && self.sessions.iter().all(|session| session.harness == "junit")
+    }
+}
+
 impl Row {
     pub(crate) fn unreported(planned: &PlannedRow) -> Self {
         Self {
@@ -469,6 +491,7 @@ impl TestResult {
     /// Why it is what it is, in a line.
     pub(crate) fn reason(&self, rules: &[Rule]) -> String {
         match (self.rule(rules), self.failure(), self.attempts.first()) {
+            _ if self.verdict() == Verdict::LeftOut => "the plan spared it".into(),
             (Some(rule), _, _) => rule.explanation(),
             (_, Some(failure), _)
                 if self.verdict() == Verdict::Flaky || self.verdict().is_failure() =>

@@ -174,7 +174,9 @@ fn tally(files: &[&ResultFile]) -> Tally {
                 times.ran += 1;
                 times.is_collection_error =
                     seen().flat_map(|seen| &seen.failures).any(|it| it.phase == Phase::Collect);
-            } else if seen().all(|seen| seen.outcome != Outcome::Deselected) {
+            } else if seen()
+                .all(|seen| !matches!(seen.outcome, Outcome::Deselected | Outcome::LeftOut))
+            {
                 times.did_not_run += 1;
                 times.never_finished += u32::from(seen().all(|it| it.outcome == Outcome::NotRun));
             }

@@ -31,6 +31,8 @@ pub(super) struct ResultFile {
     pub(super) problems: Vec<Problem>,
     pub(super) closing: Option<Closing>,
     pub(super) relation: Relation,
+    /// The probe, and the time that each session took to get to its first test.
+    pub(super) startup_ms: u32,
 }
 
 /// How a JUnit file stands to the reports. A report is independent.
@@ -64,6 +66,8 @@ pub(super) struct Session {
     pub(super) names: Vec<NameId>,
     pub(super) real_matches: BTreeMap<u32, RealMatches>,
     pub(super) markers: BTreeMap<String, Vec<u32>>,
+    pub(super) ties: Vec<Vec<u32>>,
+    pub(super) files: BTreeMap<String, Vec<u32>>,
     /// Sorted by test, and then in the order in which they happened.
     pub(super) attempts: Vec<Attempt>,
     /// The whole collection, and this shard's part.
@@ -197,7 +201,8 @@ fn read(
         flaw.map(|flaw| flaw.to_string())
     };
     let flaw = flaw.map(|flaw| Problem::unreadable(&input.path, flaw));
-    let Builder { header, mut sessions, observations, mut problems, closing, .. } = builder;
+    let Builder { header, mut sessions, observations, mut problems, closing, startup, .. } =
+        builder;
     let Some(header) = header else {
         return Err(flaw
             .unwrap_or_else(|| Problem::unreadable(&input.path, "it is not a gpumatrix report")));
@@ -220,6 +225,7 @@ fn read(
     }
     let observations = observations.into_iter().collect();
     Ok(Some(ResultFile {
+        startup_ms: u32::try_from(startup.ms).unwrap_or(u32::MAX).saturating_add(header.probe_ms),
         input,
         header,
         sessions,
@@ -239,6 +245,26 @@ struct Builder<'a> {
     traces: usize,
     problems: Vec<Problem>,
     closing: Option<Closing>,
+    startup: Startup,
+}
+
+/// Adds up the time before the first test of each session.
+#[derive(Default)]
+struct Startup {
+    ms: u64,
+    /// The latest session that has started a test, and when its latest test ended.
+    session: Option<u32>,
+    busy_until: u64,
+}
+
+impl Startup {
+    fn on_start(&mut self, session: u32, at: u64) {
+        if self.session < Some(session) {
+            self.session = Some(session);
+            self.ms = self.ms.saturating_add(at.saturating_sub(self.busy_until));
+        }
+        self.busy_until = at;
+    }
 }
 
 impl<'a> Builder<'a> {
@@ -252,6 +278,7 @@ impl<'a> Builder<'a> {
             traces: 0,
             problems: Vec::new(),
             closing: None,
+            startup: Startup::default(),
         }
     }
 
@@ -282,8 +309,14 @@ impl<'a> Builder<'a> {
             Record::Share { session, whole, own } => {
                 self.session(session)?.share = Some((whole, own));
             }
-            Record::Start { .. } => {}
+            Record::Groups { session, ties, files } => {
+                let session = self.session(session)?;
+                session.ties.extend(ties);
+                session.files.extend(files);
+            }
+            Record::Start { session, at, .. } => self.startup.on_start(session, at),
             Record::Result(report::Attempt { session, test, ms, retry, seen }) => {
+                self.startup.busy_until = self.startup.busy_until.saturating_add(ms.into());
                 let observation = self.number(seen);
                 let session = self.session(session)?;
                 if test as usize >= session.names.len() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::judging::{Judge, Results};
@@ -49,22 +50,39 @@ pub(super) fn lay_out(
         }
     }
     let suites = suites.into_iter().map(|(name, columns)| {
-        let markers = markers(&name, roster, judge.tests);
-        suite(name, columns, judge.tests, markers)
+        let groups = Groups::of(&name, roster, judge.tests);
+        suite(name, columns, judge.tests, &groups)
     });
     (suites.collect(), results.into_vec())
 }
 
-fn markers(suite: &str, roster: &[RowFiles], tests: &Tests) -> BTreeMap<String, BTreeSet<TestId>> {
-    let files = roster.iter().flat_map(|row| &row.files).filter(|file| file.header.suite == suite);
-    let mut markers = BTreeMap::<_, BTreeSet<_>>::new();
-    for session in files.flat_map(|file| &file.sessions) {
-        for (marker, marked) in &session.markers {
-            let names = marked.iter().filter_map(|&test| session.names.get(test as usize));
-            markers.entry(marker.clone()).or_default().extend(names.map(|&name| tests.of(name)));
+/// The sets of tests that a suite's sessions tell of, on all rows together.
+#[derive(Default)]
+struct Groups {
+    markers: BTreeMap<String, BTreeSet<TestId>>,
+    files: BTreeMap<String, BTreeSet<TestId>>,
+    ties: HashSet<Vec<TestId>>,
+}
+
+impl Groups {
+    fn of(suite: &str, roster: &[RowFiles], tests: &Tests) -> Self {
+        let files = roster.iter().flat_map(|row| &row.files).filter(|it| it.header.suite == suite);
+        let mut groups = Self::default();
+        for session in files.flat_map(|file| &file.sessions) {
+            let test = |&number: &u32| Some(tests.of(*session.names.get(number as usize)?));
+            for (all, own) in
+                [(&mut groups.markers, &session.markers), (&mut groups.files, &session.files)]
+            {
+                for (name, members) in own {
+                    all.entry(name.clone()).or_default().extend(members.iter().filter_map(test));
+                }
+            }
+            groups
+                .ties
+                .extend(session.ties.iter().map(|tie| tie.iter().filter_map(test).collect()));
         }
+        groups
     }
-    markers
 }
 
 /// A column with cells only for the `tests` that its row has, out of those of all suites.
@@ -101,24 +119,26 @@ impl Packed {
 }
 
 /// A suite of the tests that any of its columns has.
-fn suite(
-    name: String,
-    columns: Vec<Packed>,
-    tests: &Tests,
-    markers: BTreeMap<String, BTreeSet<TestId>>,
-) -> Suite {
+fn suite(name: String, columns: Vec<Packed>, tests: &Tests, groups: &Groups) -> Suite {
     let mut own = FixedBitSet::new();
     for packed in &columns {
         own.union_with(&packed.tests);
     }
     let own: Vec<_> = own.ones().map(TestId::at).collect();
-    let places = |marked: BTreeSet<_>| marked.iter().flat_map(|it| own.binary_search(it)).collect();
+    let place = |test: &TestId| own.binary_search(test).ok();
+    let by_place = |sets: &BTreeMap<String, BTreeSet<TestId>>| {
+        let each =
+            sets.iter().map(|(name, set)| (name.clone(), set.iter().filter_map(place).collect()));
+        each.collect()
+    };
+    let ties: Vec<_> =
+        groups.ties.iter().map(|tie| tie.iter().filter_map(place).collect()).collect();
     Suite {
         name,
         tests: own.iter().map(|&test| tests.id(test).to_owned()).collect(),
-        markers: markers.into_iter().map(|(marker, marked)| (marker, places(marked))).collect(),
-        ties: Vec::new(),
-        files: BTreeMap::new(),
+        markers: by_place(&groups.markers),
+        ties: crate::ties::disjoint(own.len(), &ties),
+        files: by_place(&groups.files),
         columns: columns.into_iter().map(|packed| packed.unpack(&own)).collect(),
     }
 }

@@ -15,7 +15,7 @@ use crate::mask::MaskedIds;
 use crate::matrix::{Cell, Challenge, Column, EarlierFailure, ResultId, RowIndex, TestResult};
 use crate::observation::{Observation, Outcome};
 use crate::rule::{Expectation, RuleSet};
-use crate::verdict::judge;
+use crate::verdict::{Verdict, judge};
 
 /// Each distinct result once.
 #[derive(Default)]
@@ -62,10 +62,12 @@ impl Judge<'_> {
         let challenges = row.challenges.iter().filter(|file| file.header.suite == suite);
         let epochs = files.iter().map(|file| file.header.epoch);
         let configured = self.config.suites.get(suite).map(|suite| suite.epoch);
+        let startups =
+            files.iter().filter(|file| file.is_independent()).map(|file| file.startup_ms);
         Column {
             row: index,
             epoch: epochs.chain(configured).max().unwrap_or(0),
-            startup_ms: 0,
+            startup_ms: startups.fold(0, u32::saturating_add),
             sessions: invocations(&files, |_, _| true),
             idle_sessions: invocations(&files, |file, session| self.is_idle(file, session)),
             facts: facts_beyond(machine, &files),
@@ -83,7 +85,8 @@ impl Judge<'_> {
         for file in files {
             let mut place = |Judged { name, result, ms }, results: &Results| {
                 let test = self.tests.of(name);
-                is_reported[test.index()] |= file.input.is_report;
+                is_reported[test.index()] |=
+                    file.input.is_report && results.get(result).verdict() != Verdict::LeftOut;
                 let is_known = is_reported[test.index()];
                 let is_copy = match file.relation {
                     Relation::Independent => false,
@@ -115,9 +118,10 @@ impl Judge<'_> {
 
     /// Whether the suite itself skipped all of a session's tests. A shard's may all be of one kind.
     fn is_idle(&self, file: &ResultFile, session: &Session) -> bool {
-        let has_run =
-            session.attempts.iter().any(|attempt| file.observation(attempt).outcome.ran());
-        if has_run || file.header.shard.is_some() {
+        let mut outcomes = session.attempts.iter().map(|attempt| file.observation(attempt).outcome);
+        if outcomes.any(|outcome| outcome.ran() || outcome == Outcome::LeftOut)
+            || file.header.shard.is_some()
+        {
             return false;
         }
         let mut is_meant = false;
@@ -252,6 +256,13 @@ fn add_distinct<'a>(
 
 /// Across sessions, repeats and reports of equal attempt, the worst verdict wins.
 fn add_repeat(sum: &mut TestResult, repeat: &TestResult) {
+    // To be left out is no try, and no part of the test's story.
+    if [&*sum, repeat].iter().any(|result| result.verdict() == Verdict::LeftOut) {
+        if repeat.judgement > sum.judgement {
+            sum.clone_from(repeat);
+        }
+        return;
+    }
     let (tries, failed_tries) = (sum.tries + repeat.tries, sum.failed_tries + repeat.failed_tries);
     let replaced =
         (repeat.judgement > sum.judgement).then(|| std::mem::replace(sum, repeat.clone()));

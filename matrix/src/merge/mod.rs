@@ -130,8 +130,10 @@ pub fn merge<R: Read>(
     };
     problems::add(&mut matrix, &roster, lost_rows, options);
     let is_shard = roster.iter().flat_map(|row| &row.files).any(|file| file.header.shard.is_some());
-    if !(options.is_one_job && is_shard) {
+    if !options.is_one_job {
         completeness::check(&mut matrix, options.plan);
+    } else if !is_shard {
+        completeness::check_one_job(&mut matrix);
     }
     if matrix.notes.iter().any(|note| note.kind == NoteKind::NotReplaced)
         && matrix.status() == Status::Passed

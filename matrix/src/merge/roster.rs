@@ -1,5 +1,7 @@
 //! Decides which row each file stands for.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 
 use super::MergeOptions;
@@ -7,7 +9,7 @@ use super::file::ResultFile;
 use crate::facts::Facts;
 use crate::matrix::{Role, Row};
 use crate::plan::{Plan, PlannedRow, SecondHand};
-use crate::report::Source;
+use crate::report::{Header, Source};
 use crate::rule::Rule;
 
 /// A row with the files that came for it.
@@ -46,13 +48,26 @@ impl<'a> RowFiles<'a> {
             attempt: headers().map(|header| header.attempt).max().unwrap_or(0),
             outside_ci: headers().any(|header| header.origin.outside_ci),
             time: headers().map(|header| header.origin.time).max().unwrap_or(0),
-            setup_ms: None,
+            setup_ms: setup_ms(headers()),
             machine,
             devices: headers().next().map(|header| header.devices.clone()).unwrap_or_default(),
             skipped_suites,
             problems: Vec::new(),
         }
     }
+}
+
+/// What the jobs did before their first `run`, together.
+fn setup_ms<'a>(headers: impl Iterator<Item = &'a Header>) -> Option<u32> {
+    let mut by_job = BTreeMap::new();
+    for header in headers {
+        let Some(start) = header.job_start else { continue };
+        let ms = header.origin.time.saturating_sub(start).saturating_sub(header.probe_ms.into());
+        let ms = u32::try_from(ms).unwrap_or(u32::MAX);
+        let least = by_job.entry(start).or_insert(ms);
+        *least = ms.min(*least);
+    }
+    by_job.into_values().reduce(u32::saturating_add)
 }
 
 /// The planned rows in the plan's order, and then any others by id.

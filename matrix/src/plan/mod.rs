@@ -4,6 +4,7 @@ mod allotment;
 pub(crate) mod conventions;
 mod launch;
 mod requirement;
+mod share;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use allotment::{Allotment, AllottedSuite, Choice, Choices};
 pub use launch::{Launch, Route};
 pub use requirement::Requirement;
+pub use share::AllottedTests;
 
 use crate::condition::Condition;
 use crate::diagnostic::newer_format;
@@ -43,6 +45,9 @@ pub struct Plan {
     /// `None` for a full run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allotment: Option<Allotment>,
+    /// Whether it is the config's own, and that gives its tier a budget. A matrix may then bring an allotment.
+    #[serde(skip)]
+    pub allows_budget: bool,
 }
 
 /// One configuration of the CI matrix.
@@ -146,6 +151,7 @@ impl Plan {
             is_partial,
             asks_for_no_rows: false,
             allotment: None,
+            allows_budget: false,
         })
     }
 

@@ -25,6 +25,8 @@ use crate::rule::Rule;
 pub const VERSION: u32 = 2;
 pub const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 pub const EXTENSION: &str = "jsonl";
+/// Keeps the lines of a report short.
+pub const IDS_PER_RECORD: usize = 1000;
 
 /// Sessions are numbered from 0 in the order of their records, and so are a session's tests.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +44,16 @@ pub enum Record {
         /// For masked ids, by number: the patterns of rules that match the real id differently.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         real_matches: BTreeMap<u32, RealMatches>,
+    },
+    /// What a plan must know of a session's tests, by their numbers.
+    Groups {
+        session: u32,
+        /// Tests that need each other.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        ties: Vec<Vec<u32>>,
+        /// By source file, where the ids do not name it.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        files: BTreeMap<String, Vec<u32>>,
     },
     /// What a sharded session collected, and the part of it that this shard took.
     Share {
@@ -86,6 +98,12 @@ pub struct Header {
     pub job: Option<String>,
     #[serde(default)]
     pub runner: Option<String>,
+    /// When the job began, as in [`Origin::time`], if it told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_start: Option<u64>,
+    /// How long the probe took. Of the reports of one `run`, only the first counts it.
+    #[serde(default)]
+    pub probe_ms: u32,
     /// Random. Only a copy of this report has the same.
     #[serde(default)]
     pub invocation: Option<String>,
@@ -122,6 +140,8 @@ impl Header {
             attempt: 1,
             job: None,
             runner: None,
+            job_start: None,
+            probe_ms: 0,
             invocation: None,
             epoch: 0,
             runs_to_end: false,

@@ -122,6 +122,11 @@ impl ReportWriter {
             Record::Problem(problem) => {
                 problem.message = redactor.text(&problem.message, mask::MAX_TEXT_BYTES);
             }
+            Record::Groups { files, .. } => {
+                for (file, tests) in std::mem::take(files) {
+                    files.entry(redactor.name(&file).into_owned()).or_default().extend(tests);
+                }
+            }
             Record::Share { .. }
             | Record::Start { .. }
             | Record::SessionEnd { .. }

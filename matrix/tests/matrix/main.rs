@@ -6,4 +6,5 @@ mod junit;
 mod layers;
 mod merge;
 mod rows;
+mod spared;
 mod support;

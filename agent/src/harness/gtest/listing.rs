@@ -2,8 +2,11 @@
 //!
 //! That file has what the user's filter and `GTEST_TOTAL_SHARDS` leave, and nothing that the program prints.
 
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
+use gpumatrix_host::files::real;
 use gpumatrix_matrix::observation::{Observation, Outcome};
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -29,12 +32,15 @@ struct Suite {
 struct Case {
     name: String,
     #[serde(default)]
+    file: String,
+    #[serde(default)]
     line: i64,
 }
 
 pub(super) struct Test {
     pub(super) suite: Arc<str>,
-    /// Where it is defined.
+    /// Where it is defined. The file is as the compiler was given it.
+    file: String,
     pub(super) line: i64,
     pub(super) is_disabled: bool,
 }
@@ -60,7 +66,12 @@ impl TestList {
             let name: Arc<str> = repaired(&suite.name).into();
             for case in suite.testsuite {
                 let is_disabled = !runs_disabled && (is_disabled(&name) || is_disabled(&case.name));
-                let test = Test { suite: name.clone(), line: case.line, is_disabled };
+                let test = Test {
+                    suite: name.clone(),
+                    file: repaired(&case.file),
+                    line: case.line,
+                    is_disabled,
+                };
                 tests.insert(format!("{name}.{}", repaired(&case.name)).into(), test);
             }
         }
@@ -71,11 +82,16 @@ impl TestList {
         self.tests.iter().filter(|(_, test)| !test.is_disabled)
     }
 
-    pub(super) fn listing(&self) -> Listing {
+    pub(super) fn listing(&self, root: &Path) -> Listing {
+        let mut sources = HashMap::new();
         let mut listing = Listing::default();
         let mut by_pattern = IndexMap::<_, Vec<_>>::new();
         for (name, test) in &self.tests {
             let listed = listed(name, &test.suite);
+            if !test.file.is_empty() {
+                let source = sources.entry(&test.file).or_insert_with(|| source(&test.file, root));
+                listing.sources.push((listed.key.clone(), source.clone()));
+            }
             if test.is_disabled {
                 listing.left_out.push((listed, Observation::new(Outcome::Skipped, "disabled")));
             } else {
@@ -92,6 +108,18 @@ impl TestList {
 pub(super) fn listed(name: &Arc<str>, suite: &Arc<str>) -> ListedTest {
     let (id, key) = (name.to_string(), TestKey(name.clone()));
     ListedTest { id, key, file: suite.clone(), markers: Vec::new() }
+}
+
+/// `file` from the repository's `root`. The program may have been built in another checkout, or in a folder
+/// below this one, so it is the longest end of the path that is a file here. Failing that, it stays as it is.
+fn source(file: &str, root: &Path) -> Arc<str> {
+    let file = file.replace('\\', "/");
+    let starts = std::iter::once(0).chain(file.match_indices('/').map(|(slash, _)| slash + 1));
+    let here = starts.map(|start| real(&root.join(&file[start..]))).find_map(|path| {
+        let inside = path.strip_prefix(root).ok().filter(|_| path.is_file())?;
+        Some(inside.to_string_lossy().replace('\\', "/"))
+    });
+    here.unwrap_or(file).into()
 }
 
 fn is_disabled(name: &str) -> bool {

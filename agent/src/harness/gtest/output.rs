@@ -78,7 +78,7 @@ impl Gtest {
         let written = parts.iter().filter_map(|part| report::read(part, format)).flatten();
         let mut written: HashMap<_, _> = written.map(|case| (case.name.clone(), case)).collect();
         let (mut suites, mut made_up) = (IndexMap::<_, Vec<_>>::new(), 0);
-        for test in &summary.tests {
+        for test in summary.tests.iter().filter(|test| test.verdict != Verdict::LeftOut) {
             let listed = self.list.get().and_then(|list| list.tests.get(test.id.as_str()));
             let suite = listed
                 .map_or_else(|| test.id.split('.').next().unwrap_or_default(), |test| &test.suite);

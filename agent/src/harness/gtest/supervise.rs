@@ -102,7 +102,7 @@ fn announce(gtest: &Gtest, list: TestList, outbox: &Outbox) {
     for event in [
         greeting(gtest, rank),
         ProcessEvent::Described(info.into()),
-        ProcessEvent::Collected(gtest.list.get_or_init(|| list).listing()),
+        ProcessEvent::Collected(gtest.list.get_or_init(|| list).listing(&context.root)),
         ProcessEvent::Exiting(Some(HarnessStatus {
             code: 0,
             is_failure: false,

@@ -285,7 +285,7 @@ impl Conversation {
         }
         let deselected = selected.split_off(count).into_iter();
         let left_out = deselected.map(|test| (test, Observation::new(Outcome::Deselected, "")));
-        Ok(Listing { left_out: left_out.collect(), selected, ties })
+        Ok(Listing { left_out: left_out.collect(), selected, ties, sources: Vec::new() })
     }
 
     fn start(&mut self, key: TestKey, phase: Phase) -> ProcessEvent {
@@ -334,8 +334,8 @@ impl Conversation {
                 });
                 self.line.answer(protocol::Next { run, retries_last }).await;
             }
-            Instruction::HandOver { hands_over, ran_no_test } => {
-                self.line.answer(protocol::HandOver { hands_over, ran_no_test }).await;
+            Instruction::HandOver { hands_over, ran_no_test, has_spared } => {
+                self.line.answer(protocol::HandOver { hands_over, ran_no_test, has_spared }).await;
             }
             Instruction::Replace { fault, start } => {
                 self.line.answer(protocol::Replace { fault, start }).await;

@@ -153,6 +153,7 @@ pub(super) struct Next {
 pub(super) struct HandOver {
     pub(super) hands_over: bool,
     pub(super) ran_no_test: bool,
+    pub(super) has_spared: bool,
 }
 
 #[derive(Serialize)]

@@ -7,6 +7,7 @@ use gpumatrix_matrix::headline::headline;
 use gpumatrix_matrix::observation::{Observation, Outcome};
 use gpumatrix_matrix::problem::ProblemKind;
 use gpumatrix_matrix::report::{Digest, Record};
+use gpumatrix_matrix::ties;
 
 use super::output::Command;
 use super::process::{ProcessStage, Role, Wait};
@@ -16,6 +17,7 @@ use super::{Dispatcher, shard};
 use crate::harness::event::{
     Assignment, Instruction, ListedTest, Listing, ProcessId, TestKey, TestRules,
 };
+use crate::run::share::Share;
 
 impl Dispatcher<'_> {
     pub(super) fn on_not_collected(&mut self, id: ProcessId, file: ListedTest, seen: &Observation) {
@@ -75,9 +77,9 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Takes the collection that counts, of which a shard or a challenge keeps its part.
+    /// Takes the collection that counts, of which a plan, a shard or a challenge keeps its part.
     fn list(&mut self, id: SessionId, listing: Listing) {
-        let Listing { selected, ties, left_out } = listing;
+        let Listing { selected, ties, left_out, sources } = listing;
         let (settings, out, session) = (&self.settings, &mut self.out, &mut self.sessions[id]);
         session.is_listed = true;
         session.first_keys = selected.iter().map(|test| test.key.clone()).collect();
@@ -90,7 +92,10 @@ impl Dispatcher<'_> {
         let collected = selected.iter().chain(left_out.iter().map(|(test, _)| test));
         out.commands.push(Command::ReserveIds(collected.map(|test| test.id.clone()).collect()));
 
-        let groups = shard::join(selected.len(), &ties);
+        let groups = ties::join(selected.len(), &ties);
+        let [(selected, groups), (spared, spared_groups)] =
+            split_off_spared(selected, groups, settings.share.as_ref());
+        session.has_spared = !spared.is_empty();
         let is_own = match (&settings.challenged, settings.shard) {
             (Some(challenged), _) => {
                 selected.iter().map(|test| challenged.contains(&test.id)).collect()
@@ -116,6 +121,11 @@ impl Dispatcher<'_> {
         let added = session.tests.add(own, settings, out);
         tie(&mut session.tests, &added, &groups);
         out.commands.extend(share.map(Command::Record));
+        let spared = session.tests.add(spared, settings, out);
+        tie(&mut session.tests, &spared, &spared_groups);
+        for test in spared {
+            session.tests.settle(test, Observation::new(Outcome::LeftOut, ""), out);
+        }
 
         if settings.challenged.is_none() {
             let (listed, reasons): (Vec<_>, Vec<_>) = left_out.into_iter().unzip();
@@ -123,6 +133,7 @@ impl Dispatcher<'_> {
                 session.tests.settle(test, seen, out);
             }
         }
+        out.commands.extend(groups_record(&session.tests, sources).map(Command::Record));
         // pytest skips these itself, so that its own outputs have them.
         for test in added.into_iter().filter(|_| !settings.kind.takes_instructions()) {
             if let Some((_, rule)) = session.tests[test].expectation.skip() {
@@ -185,7 +196,7 @@ impl Dispatcher<'_> {
     /// `None` leaves the harness its own selection and order.
     fn tests_to_run(&self, session: &Session, is_worker: bool) -> Option<Vec<TestId>> {
         let (tests, round) = (&session.tests, &session.round.tests);
-        let is_whole = !self.settings.takes_part_only() && session.halt.is_none();
+        let is_whole = !self.settings.takes_part_only(session) && session.halt.is_none();
         if !is_worker {
             // A rank's own order may differ from the first's.
             let keeps_its_own = is_whole && !session.is_resumed() && session.ranks.is_none();
@@ -236,6 +247,37 @@ impl Dispatcher<'_> {
 
 fn rules_for(table: &TestTable, tests: impl Iterator<Item = TestId>) -> Vec<(TestKey, TestRules)> {
     tests.filter_map(|test| Some((table[test].key.clone(), table.rules(test)?))).collect()
+}
+
+/// The tests that run and those that are spared, each with their `groups`. A tie is spared only if all of it is.
+fn split_off_spared(
+    tests: Vec<ListedTest>,
+    groups: Vec<usize>,
+    share: Option<&Share>,
+) -> [(Vec<ListedTest>, Vec<usize>); 2] {
+    let Some(share) = share else { return [(tests, groups), <_>::default()] };
+    let wanted = tests.iter().zip(&groups).filter(|(test, _)| !share.spares(&test.id));
+    let running: HashSet<_> = wanted.map(|(_, &group)| group).collect();
+    let (runs, spared): (Vec<_>, Vec<_>) =
+        tests.into_iter().zip(groups).partition(|(_, group)| running.contains(group));
+    [runs.into_iter().unzip(), spared.into_iter().unzip()]
+}
+
+/// The session's ties and source files, if it has any.
+fn groups_record(table: &TestTable, sources: Vec<(TestKey, Arc<str>)>) -> Option<Record> {
+    let ties = table.ids().filter_map(|test| table[test].tie.as_ref().filter(|tie| tie[0] == test));
+    let ties: Vec<_> = ties.map(|tie| tie.iter().map(|test| test.0).collect()).collect();
+    let mut files = BTreeMap::<_, Vec<_>>::new();
+    for (key, file) in sources {
+        if let Some(test) = table.find(&key) {
+            files.entry(file.to_string()).or_default().push(test.0);
+        }
+    }
+    (!ties.is_empty() || !files.is_empty()).then_some(Record::Groups {
+        session: table.number,
+        ties,
+        files,
+    })
 }
 
 /// Repeats of a test count once.

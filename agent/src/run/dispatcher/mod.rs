@@ -71,6 +71,7 @@ use process::{LaunchState, Process, ProcessStage, Wait};
 use session::{Halt, Session, SessionId, Sessions};
 
 use super::history::Timings;
+use super::share::Share;
 use crate::harness::Kind;
 use crate::harness::event::{
     Event, Instruction, LaunchId, ProcessEvent, ProcessId, Purpose, Summary,
@@ -99,6 +100,8 @@ pub(super) struct Settings<'a> {
     pub(super) retries: u32,
     pub(super) jobs: usize,
     pub(super) shard: Option<Shard>,
+    /// Under a budget: which tests are spared.
+    pub(super) share: Option<Share<'a>>,
     /// For a run of `--challenge-skips`: the only tests to run.
     pub(super) challenged: Option<HashSet<String>>,
     pub(super) liftable: &'a [ListedSkips],
@@ -119,9 +122,9 @@ impl Settings<'_> {
         self.test_timeout().max(LEAST_PATIENCE)
     }
 
-    /// Whether some of the tests that the command selects are not to run here.
-    fn takes_part_only(&self) -> bool {
-        self.challenged.is_some() || self.shard.is_some()
+    /// Whether some of the tests that `session` selects are not to run here.
+    fn takes_part_only(&self, session: &Session) -> bool {
+        self.challenged.is_some() || self.shard.is_some() || session.has_spared
     }
 
     /// Whether this run lifts the skip of `test` that has `reason`.

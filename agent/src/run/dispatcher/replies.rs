@@ -245,10 +245,11 @@ impl Dispatcher<'_> {
         };
         let is_ours = self.settings.jobs > 1
             || self.sessions[session_id].is_resumed()
-            || self.settings.takes_part_only();
+            || self.settings.takes_part_only(&self.sessions[session_id]);
         let ran_no_test = is_ours && process.finished.is_empty();
         self.processes.get_mut(&id).expect("it is waiting").handover =
             if hands_over { Handover::ToAnother } else { Handover::IsLast };
-        self.answer(id, Instruction::HandOver { hands_over, ran_no_test });
+        let has_spared = self.sessions[session_id].has_spared;
+        self.answer(id, Instruction::HandOver { hands_over, ran_no_test, has_spared });
     }
 }

@@ -26,6 +26,8 @@ pub(super) struct Session<'a> {
     pub(super) is_listed: bool,
     /// What that collection selected, other shards' tests included.
     pub(super) first_keys: HashSet<TestKey>,
+    /// Whether the plan has left out any of those.
+    pub(super) has_spared: bool,
     /// Why no further test is to start, in this process or in a fresh one.
     pub(super) halt: Option<Halt>,
     /// Files whose collection crashed or hung.

@@ -7,26 +7,9 @@
 use std::collections::BTreeMap;
 
 use gpumatrix_matrix::report::Shard;
+use gpumatrix_matrix::ties::join;
 
 use crate::harness::event::ListedTest;
-
-/// For each of `count` positions, the least one that a chain of `ties` joins it to.
-pub(super) fn join(count: usize, ties: &[Vec<usize>]) -> Vec<usize> {
-    let mut leaders: Vec<_> = (0..count).collect();
-    for pair in ties.iter().flat_map(|tie| tie.windows(2)) {
-        let (one, other) = (leader(&mut leaders, pair[0]), leader(&mut leaders, pair[1]));
-        leaders[one.max(other)] = one.min(other);
-    }
-    (0..count).map(|position| leader(&mut leaders, position)).collect()
-}
-
-fn leader(leaders: &mut [usize], mut position: usize) -> usize {
-    while leaders[position] != position {
-        leaders[position] = leaders[leaders[position]];
-        position = leaders[position];
-    }
-    position
-}
 
 /// The positions that have the same key.
 fn group_by<K: Ord>(keys: impl Iterator<Item = K>) -> Vec<Vec<usize>> {

@@ -11,16 +11,13 @@ use std::time::Duration;
 use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::mask;
 use gpumatrix_matrix::observation::{Observation, Outcome, Phase};
-use gpumatrix_matrix::report::{Attempt, Record};
+use gpumatrix_matrix::report::{Attempt, IDS_PER_RECORD, Record};
 use gpumatrix_matrix::rule::{Expectation, RuleSet};
 use gpumatrix_matrix::verdict::{Judgement, Verdict, judge};
 
 use super::Settings;
 use super::output::Output;
 use crate::harness::event::{Fault, LaunchId, ListedTest, TestKey, TestRules, TestSummary};
-
-/// Keeps the lines of a report short.
-const IDS_PER_RECORD: usize = 1000;
 
 /// A test's number in its session, which the report uses too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

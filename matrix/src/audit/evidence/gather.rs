@@ -23,8 +23,8 @@ impl Evidence {
         for attempt in matrix.results.iter_mut().flat_map(|result| &mut result.attempts) {
             attempt.drop_details();
         }
-        let Matrix { origin, tier, rules, results, .. } = matrix;
-        self.runs.push(Run { origin, counts, tier, rules, visits, results });
+        let Matrix { origin, tier, allotment, rules, results, .. } = matrix;
+        self.runs.push(Run { origin, counts, tier, allotment, rules, visits, results });
     }
 
     /// Adds the matrix of one shard by itself. That it lacks a test says nothing.

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 
 use crate::facts::Facts;
 use crate::matrix::{ResultId, TestResult};
+use crate::plan::Allotment;
 use crate::report::{Origin, Source};
 use crate::rule::RuleIndex;
 use crate::rule::{Rule, RuleSet};
@@ -65,6 +66,7 @@ pub struct Run {
     pub origin: Origin,
     pub counts: Counts,
     pub(super) tier: Option<String>,
+    pub(super) allotment: Option<Allotment>,
     rules: Vec<Rule>,
     visits: Vec<Visit>,
     results: Vec<TestResult>,
@@ -149,8 +151,16 @@ impl Evidence {
         })
     }
 
-    /// What each of a row's visits says of a test, newest first.
+    /// What each of a row's visits says of a test, newest first. One that was spared the test says nothing.
     pub(super) fn samples(
+        &self,
+        test: KnownTest,
+        row: KnownRow,
+    ) -> impl Iterator<Item = Sample<'_>> + Clone {
+        self.samples_with_spared(test, row).filter(|sample| !sample.is_spared())
+    }
+
+    pub(super) fn samples_with_spared(
         &self,
         test: KnownTest,
         row: KnownRow,
@@ -224,6 +234,10 @@ impl Visit {
 impl<'a> Sample<'a> {
     pub(super) fn verdict(self) -> Option<Verdict> {
         self.result.map(TestResult::verdict)
+    }
+
+    pub(super) fn is_spared(self) -> bool {
+        self.verdict() == Some(Verdict::LeftOut)
     }
 
     pub(super) fn ran(self) -> bool {

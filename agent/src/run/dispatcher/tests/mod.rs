@@ -33,6 +33,7 @@ fn settings<'a>(rules: &'a RuleSet, machine: &'a Facts) -> Settings<'a> {
         retries: 0,
         jobs: 1,
         shard: None,
+        share: None,
         challenged: None,
         liftable: &[],
         timings: <_>::default(),

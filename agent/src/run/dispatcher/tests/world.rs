@@ -320,7 +320,7 @@ impl World<'_> {
         let all = 0..self.specs.len();
         let selected = all.clone().map(|test| listed(&name(self.specs, test))).collect();
         let ties = vec![all.filter(|&test| self.specs[test].is_tied).collect()];
-        ProcessEvent::Collected(Listing { selected, ties, left_out: Vec::new() })
+        ProcessEvent::Collected(Listing { selected, ties, ..Listing::default() })
     }
 
     fn spawn(&mut self, launch: LaunchId, greeting: Greeting, process: Process) -> ProcessId {
