@@ -5,6 +5,7 @@
 //! the [`config`]. It returns a [`matrix::Matrix`], which [`completeness`] holds to a [`plan`] and a baseline.
 
 pub mod audit;
+pub mod budget;
 pub mod cause;
 pub mod compare;
 pub mod completeness;

@@ -27,6 +27,9 @@ pub fn check(config: &Config) -> Vec<Lint> {
     let mut lints: Vec<_> = config.rules.iter().filter_map(impossible).collect();
     lints.extend(overlaps(&config.rules));
     lints.extend(config.suites.iter().filter_map(|(name, suite)| useless_when(name, suite)));
+    for tier in config.budgets.keys().filter(|_| !config.rows.is_empty()) {
+        lints.extend(config.plan(Some(tier)).err().map(|cause| error(format!("budget: {cause}"))));
+    }
     let mut alike = HashMap::<_, Vec<&PlannedRow>>::new();
     for row in &config.rows {
         let expected =

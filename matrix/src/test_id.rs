@@ -31,6 +31,11 @@ pub fn group(id: &str) -> &str {
     name.rsplit_once("::").or_else(|| name.rsplit_once('.')).map_or(name, |(group, _)| group)
 }
 
+/// The [`group`] of a test, spelled alike for pytest and for JUnit.
+pub fn family(id: &str) -> String {
+    dotted(group(id))
+}
+
 pub fn dotted(id: &str) -> String {
     let (name, parameters) = split_parameters(id);
     let mut dotted = match file(name) {

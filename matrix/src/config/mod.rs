@@ -28,7 +28,7 @@ pub use values::{check_name, parse_duration, parse_name};
 use crate::condition::{Condition, Vocabulary};
 use crate::diagnostic::{FileError, InputError, SpanError};
 use crate::facts::Facts;
-use crate::plan::{Plan, PlannedRow};
+use crate::plan::{Budget, Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
 use values::{Command, Name, RawCondition};
@@ -56,6 +56,8 @@ mapping! {
         acknowledged: Vec<ListedSkips>,
         /// Where matrices are kept: a folder, s3://BUCKET/PREFIX or artifacts:[NAME].
         history: String,
+        /// For each tier, what its pull requests may cost: a share such as 25%, or a time.
+        budget: IndexMap<String, Budget>,
         /// The settings of `sweep`.
         sweep: launch::SweepSection,
         /// A folder of templates that replace the built-in ones.
@@ -87,6 +89,8 @@ pub struct Config {
     pub acknowledged: Vec<ListedSkips>,
     /// Where matrices are kept, unless a command says otherwise.
     pub history: Option<String>,
+    /// By tier.
+    pub budgets: IndexMap<String, Budget>,
     pub sweep: SweepSettings,
     /// A folder of templates that replace the built-in ones.
     pub templates: Option<PathBuf>,
@@ -151,6 +155,7 @@ impl Config {
                 HistoryPlace::Folder(own) => folder.join(own).display().to_string(),
                 _ => place,
             }),
+budgets: sections.budget.unwrap_or_default(),
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),
         };

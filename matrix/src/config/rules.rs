@@ -32,6 +32,8 @@ mapping! {
         timeout: Duration,
         /// Run beside no other test where this condition is true.
         exclusive: RawCondition,
+        /// No budget spares these tests where this condition is true.
+        everywhere: RawCondition,
         /// For `xfail` and `flaky`: a regular expression that the failure's message must contain.
         message: Placed<Expression>,
         /// For `xfail` and `flaky`: the kinds of failure. The default is `failure`, in the test's body.
@@ -84,7 +86,7 @@ fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Spa
         return Err(place.error("this rule does not say which tests it is about").help(help));
     }
     if effects.is_empty() {
-        let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout` or `exclusive`";
+        let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout`, `exclusive` or `everywhere`";
         return Err(place.error("this rule has no effect").help(help));
     }
     let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
@@ -166,9 +168,9 @@ impl RuleEntry {
             return Err(error.help("expect it with `xfail` and `strict: false`"));
         }
 
-        let written = [&self.requires, &self.skip, &self.xfail, &self.flaky, &self.exclusive];
+        let written = [&self.requires, &self.skip, &self.xfail, &self.flaky, &self.exclusive, &self.everywhere];
         let conditions = SpanError::gather(written.map(|raw| reader.condition(raw.as_ref())))?;
-        let [requires, skip, xfail, flaky, exclusive] =
+        let [requires, skip, xfail, flaky, exclusive, everywhere] =
             conditions.try_into().expect("one for each");
         let effects = [
             requires.map(|requirement| (Condition::Not(Box::new(requirement)), Effect::Skip)),
@@ -176,6 +178,7 @@ impl RuleEntry {
             xfail.map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
             flaky.map(|when| (when, Effect::Flaky { fails, retries })),
             exclusive.map(|when| (when, Effect::Exclusive)),
+everywhere.map(|when| (when, Effect::Everywhere)),
             self.timeout.map(|timeout| {
                 (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
             }),

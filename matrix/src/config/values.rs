@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::condition::Expression;
 use crate::diagnostic::SpanError;
+use crate::plan::Budget;
 use crate::text::one_line;
 use crate::yaml::{Node, Shape, Typed};
 
@@ -76,6 +77,16 @@ impl Typed for Duration {
 
     fn schema() -> Value {
         json!({"type": ["string", "number"], "examples": ["90s", "10m", "1h 30m"]})
+    }
+}
+
+impl Typed for Budget {
+    fn read(node: &Node) -> Result<Self, SpanError> {
+        node.text()?.parse().map_err(|cause: String| node.error(cause))
+    }
+
+    fn schema() -> Value {
+        json!({"type": "string", "examples": ["25%", "2h"]})
     }
 }
 

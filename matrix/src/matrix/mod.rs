@@ -1,6 +1,7 @@
 //! The merged result: test × row, with each row's facts.
 
 mod changes;
+mod faults;
 mod file;
 
 use std::collections::{BTreeMap, HashSet};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use changes::{
     Baseline, ChangeKind, Changes, Drift, FormerXfail, LostSession, Size, TestChange,
 };
+pub use faults::{Fault, FaultLog};
 pub use file::MAGIC;
 
 use crate::facts::{Device, Facts};
@@ -59,6 +61,9 @@ pub struct Matrix {
     /// That of its plan, if that had a budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allotment: Option<Allotment>,
+    /// The faults of this run and of those before it, if it was merged into a history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault_log: Option<FaultLog>,
 }
 
 /// What a reader should know of how a (row, suite) was judged. It has no bearing on the status.

@@ -1,6 +1,7 @@
 //! The rows and suites that a commit must have reports for.
 
 mod allotment;
+mod budget;
 pub(crate) mod conventions;
 mod launch;
 mod requirement;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use allotment::{Allotment, AllottedSuite, Choice, Choices};
+pub use budget::Budget;
 pub use launch::{Launch, Route};
 pub use requirement::Requirement;
 pub use share::AllottedTests;

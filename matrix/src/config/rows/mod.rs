@@ -15,6 +15,8 @@ mod lookup;
 mod row;
 mod set;
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -84,6 +86,8 @@ mapping! {
         optional: RawCondition,
         /// Whether keys such as GPU and DRIVER_MODE are checked against the probe. They are by default.
         check_keys: bool,
+        /// What starting a job costs, for the rows that do not say.
+        startup: Duration,
     }
 }
 
@@ -200,6 +204,7 @@ impl RowSettings {
                 .collect::<LabelWords>(),
             expect: reader.condition(self.expect.as_ref())?,
             optional: reader.condition(self.optional.as_ref())?,
+startup: self.startup,
             trusts_keys: self.check_keys == Some(false),
         })
     }

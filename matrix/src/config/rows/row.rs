@@ -1,6 +1,7 @@
 //! One row: the keys that are ours, and the row's own.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::axes::Entries;
 use super::keys::{flatten, typed};
@@ -36,6 +37,8 @@ mapping! {
         facts: String,
         /// Whether a report from outside CI can fill the row.
         outside_ci: bool,
+        /// What starting its job costs, for a budget. A time that the history has measured is used instead.
+        startup: Duration,
     }
 }
 
@@ -53,6 +56,7 @@ pub(super) struct Settings {
     pub(super) labels: LabelWords,
     pub(super) expect: Option<Condition>,
     pub(super) optional: Option<Condition>,
+    pub(super) startup: Option<Duration>,
     pub(super) trusts_keys: bool,
 }
 
@@ -180,6 +184,7 @@ impl Reader<'_> {
         row.expect.extend(expect.map(Requirement::from));
         row.required = known.required.unwrap_or(true);
         row.outside_ci = known.outside_ci == Some(true) || launch.launch.is_some();
+row.startup = known.startup.or(settings.startup);
         row.launch = launch.into();
         Ok((row, known.facts))
     }

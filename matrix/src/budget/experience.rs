@@ -1,0 +1,159 @@
+//! What earlier runs tell a budget. It keeps only the last complete run of each suite on each row.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::facts::Facts;
+use crate::matrix::{Column, FaultLog, Matrix, Row, Suite};
+use crate::plan::{Plan, PlannedRow};
+use crate::rule::Rule;
+use crate::test_id;
+use crate::verdict::Verdict;
+
+pub struct Experience {
+    pub fault_log: FaultLog,
+    /// Each of the plan's rows.
+    pub(super) rows: HashMap<String, PastRow>,
+    /// By suite, as its newest run has them. A test that only older runs have may be gone.
+    pub(super) suites: BTreeMap<String, Arc<PastSuite>>,
+    /// The commits that the last results are of.
+    pub commits: Vec<String>,
+    /// The suite, dotted test and row of each cell that has failed in this pull request, and not passed since.
+    pub(super) failed_here: HashSet<(String, String, String)>,
+}
+
+#[derive(Default)]
+pub(super) struct PastRow {
+    pub(super) columns: HashMap<String, PastColumn>,
+    /// Those whose `when` was false.
+    pub(super) skipped_suites: HashSet<String>,
+    pub(super) setup_ms: Option<u32>,
+    /// Whether it has had a run in which nothing was missing, so that its suites are known.
+    pub(super) was_complete: bool,
+}
+
+/// A suite without its columns, and the rules that it ran under.
+pub(super) struct PastSuite {
+    pub(super) suite: Suite,
+    pub(super) rules: Vec<Rule>,
+}
+
+pub(super) struct PastColumn {
+    pub(super) of: Arc<PastSuite>,
+    pub(super) machine: Facts,
+    pub(super) epoch: u32,
+    pub(super) startup_ms: u32,
+    /// For each test of the suite, its verdict and its milliseconds.
+    pub(super) cells: Vec<(Option<Verdict>, u32)>,
+}
+
+impl Experience {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            fault_log: FaultLog::default(),
+            rows: plan.rows.iter().map(|row| (row.id.clone(), PastRow::default())).collect(),
+            suites: BTreeMap::new(),
+            commits: Vec::new(),
+            failed_here: HashSet::new(),
+        }
+    }
+
+    /// Takes the results that no matrix so far has had. So give it the newest first. Faults go to `fault_log`.
+    pub fn add_results(&mut self, matrix: &Matrix) {
+        for suite in &matrix.suites {
+            let mut shared = None;
+            for column in suite.columns.iter().filter(|column| is_complete(matrix, suite, column)) {
+                let row = matrix.row(column);
+                let Some(past) = self.rows.get_mut(&row.id) else { continue };
+                if past.knows(&suite.name) {
+                    continue;
+                }
+                let of = shared.get_or_insert_with(|| PastSuite::of(matrix, suite));
+                past.columns.insert(suite.name.clone(), PastColumn::of(matrix, column, of));
+            }
+            let Some(shared) = shared else { continue };
+            self.suites.entry(suite.name.clone()).or_insert(shared);
+            self.commits.extend(matrix.origin.commit.clone().filter(|it| !self.commits.contains(it)));
+        }
+        for row in matrix.reported_rows().filter(|row| row.problems.is_empty()) {
+            if let Some(past) = self.rows.get_mut(&row.id).filter(|past| !past.columns.is_empty()) {
+                past.add(row);
+            }
+        }
+    }
+
+    /// Whether older matrices could add no results.
+    pub fn has_all_results(&self, plan: &Plan) -> bool {
+        let is_known = |row: &PlannedRow| {
+            let past = &self.rows[&row.id];
+            if row.suites.is_empty() { past.was_complete } else { row.suites.iter().all(|it| past.knows(it)) }
+        };
+        plan.rows.iter().all(is_known)
+    }
+
+    /// Takes the failures of the earlier runs of this pull request, oldest first.
+    pub fn add_run_of_pull_request(&mut self, matrix: &Matrix) {
+        let key = |suite: &str, test: &str, row: &str| (suite.to_owned(), test_id::dotted(test), row.to_owned());
+        let open: HashSet<_> = self.failed_here.iter().map(|(_, test, _)| test.clone()).collect();
+        for suite in matrix.suites.iter().filter(|_| !open.is_empty()) {
+            let tests = (0..suite.tests.len()).filter(|&test| open.contains(&test_id::dotted(&suite.tests[test])));
+            for entry in tests.flat_map(|test| matrix.across_rows(suite, test)) {
+                if entry.result.verdict() == Verdict::Passed {
+                    self.failed_here.remove(&key(&suite.name, entry.test, &entry.row.id));
+                }
+            }
+        }
+        // A pass on a retry or a re-run does not show that the change is innocent.
+        let has_failed = |verdict: Verdict| verdict.is_failure() || matches!(verdict, Verdict::Xpassed | Verdict::Flaky);
+        for entry in matrix.entries_with(|result| has_failed(result.verdict())) {
+            self.failed_here.insert(key(&entry.suite.name, entry.test, &entry.row.id));
+        }
+        for failure in &matrix.earlier_failures {
+            if let Some(test) = &failure.test {
+                self.failed_here.insert(key(&failure.suite, test, &failure.row));
+            }
+        }
+    }
+}
+
+impl PastRow {
+    fn knows(&self, suite: &str) -> bool {
+        self.columns.contains_key(suite) || self.skipped_suites.contains(suite)
+    }
+
+    fn add(&mut self, row: &Row) {
+        if !self.was_complete {
+            self.skipped_suites.extend(row.skipped_suites.iter().cloned());
+        }
+        self.setup_ms = self.setup_ms.or(row.setup_ms);
+        self.was_complete = true;
+    }
+}
+
+impl PastSuite {
+    fn of(matrix: &Matrix, suite: &Suite) -> Arc<Self> {
+        let Suite { name, tests, markers, ties, files, columns: _ } = suite;
+        let (name, tests, markers) = (name.clone(), tests.clone(), markers.clone());
+        let suite = Suite { name, tests, markers, ties: ties.clone(), files: files.clone(), columns: Vec::new() };
+        Arc::new(Self { suite, rules: matrix.rules.clone() })
+    }
+}
+
+impl PastColumn {
+    fn of(matrix: &Matrix, column: &Column, of: &Arc<PastSuite>) -> Self {
+        let cells = column.cells.iter();
+        Self {
+            of: of.clone(),
+            machine: matrix.row(column).machine.clone(),
+            epoch: column.epoch,
+            startup_ms: column.startup_ms,
+            cells: cells.map(|&cell| (matrix.result(cell).map(|it| it.verdict()), cell.ms)).collect(),
+        }
+    }
+}
+
+fn is_complete(matrix: &Matrix, suite: &Suite, column: &Column) -> bool {
+    let is_untold = |verdict| matches!(verdict, Verdict::NotRun | Verdict::LeftOut);
+    !matrix.row(column).problems.iter().any(|problem| problem.concerns(&suite.name))
+        && !matrix.results_in(column).any(|result| is_untold(result.verdict()))
+}
