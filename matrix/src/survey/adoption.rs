@@ -114,9 +114,8 @@ impl Adoption {
         repository: &Repository,
     ) -> Option<Self> {
         let default_branch = &repository.default_branch;
-        let reached_from = |entry| {
-            test_jobs.iter().filter(move |test| !test.stand_ins(entry, workflows).is_empty())
-        };
+        let reached_from =
+            |entry| test_jobs.iter().filter(move |test| !test.stand_ins(entry).is_empty());
         let entry = workflows
             .iter()
             .filter(|entry| reached_from(entry).next().is_some())
@@ -133,10 +132,8 @@ impl Adoption {
         let reached: Vec<_> = reached_from(entry).collect();
         let chosen = Chosen { workflows, entry, jobs: choose(&reached) };
         let others = reached.iter().filter(|test| !chosen.has(test));
-        let left_out: IndexSet<_> = others
-            .flat_map(|test| test.stand_ins(entry, workflows))
-            .map(|job| job.id.clone())
-            .collect();
+        let left_out: IndexSet<_> =
+            others.flat_map(|test| test.stand_ins(entry)).map(|job| job.id.clone()).collect();
         let (calls, other_calls) =
             chosen.calls().into_iter().partition(|call| chosen.asks_for(call));
         let rows = chosen.rows();
@@ -245,8 +242,7 @@ impl<'a> Chosen<'a> {
     }
 
     fn stand_ins(&self, workflow: &'a Workflow) -> Vec<&'a Job> {
-        let standing: Vec<_> =
-            self.jobs.iter().flat_map(|test| test.stand_ins(workflow, self.workflows)).collect();
+        let standing: Vec<_> = self.jobs.iter().flat_map(|test| test.stand_ins(workflow)).collect();
         workflow.jobs.iter().filter(|job| standing.iter().any(|other| other.id == job.id)).collect()
     }
 
@@ -304,7 +300,7 @@ impl<'a> Chosen<'a> {
     }
 
     fn describe(&self, test: &'a TestJob<'a>) -> AdoptedJob {
-        let (job, callers) = (test.job, test.stand_ins(self.entry, self.workflows));
+        let (job, callers) = (test.job, test.stand_ins(self.entry));
         let is_called = test.workflow.path != self.entry.path;
         let is_called_often =
             is_called && (callers.len() > 1 || callers[0].matrix != JobMatrix::None);
@@ -351,7 +347,7 @@ impl<'a> Chosen<'a> {
         let Some(test) = test.filter(|test| test.workflow.path != self.entry.path) else {
             return true;
         };
-        test.stand_ins(self.entry, self.workflows).iter().any(|caller| {
+        test.stand_ins(self.entry).iter().any(|caller| {
             let given = caller
                 .inputs
                 .get(name)

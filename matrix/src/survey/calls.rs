@@ -43,6 +43,8 @@ pub struct TestCall {
     /// The command, as far as the word that names the runner.
     pub command: String,
     pub is_pytest: bool,
+    /// Whether `before` starts a container for it.
+    pub is_in_container: bool,
     /// Whether it is under `gpumatrix run` already.
     pub is_wrapped: bool,
     /// Whether it is all that a step of bash or sh does, so that `exec` lets a cancellation reach it.
@@ -111,14 +113,26 @@ impl Search<'_> {
             } else if first == "popd" {
                 folder = None;
             } else if let Some(runner) = runner_in(command) {
-                let kept = before.iter().filter(|word| !["-", "run:"].contains(&word.as_str()));
+                let is_in_container = ["docker", "podman"].contains(&program(first));
+                let is_python =
+                    |word: &String| program(word).starts_with("python") && !word.contains(':');
+                let start = if is_in_container {
+                    command[..runner].iter().rposition(is_python).unwrap_or(runner)
+                } else {
+                    0
+                };
+                let kept = before
+                    .iter()
+                    .chain(&command[..start])
+                    .filter(|word| !["-", "run:"].contains(&word.as_str()));
                 self.calls.push(TestCall {
                     file: file.to_owned(),
                     line,
                     before: kept.flat_map(|word| [word, " "]).collect(),
-                    command: command[..=runner].join(" "),
+                    command: command[start..=runner].join(" "),
+                    is_in_container,
                     is_pytest: program(&command[runner]) == "pytest",
-                    is_wrapped: program(first) == "gpumatrix",
+                    is_wrapped: command.iter().any(|word| program(word) == "gpumatrix"),
                     can_exec: false,
                     folder: folder.clone(),
                     demanded_input: None,
@@ -187,7 +201,7 @@ fn is_launcher(command: &[String]) -> bool {
 
 /// The index of the word that names a test runner.
 fn runner_in(command: &[String]) -> Option<usize> {
-    if command.iter().any(|word| word == "install") {
+    if command.iter().any(|word| word == "install" || word == "--version") {
         return None;
     }
     let first = program(&command[0]);

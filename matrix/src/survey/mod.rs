@@ -27,6 +27,13 @@ use test_jobs::TestJob;
 use workflow::Workflow;
 
 pub const WORKFLOWS_FOLDER: &str = ".github/workflows";
+const GENERATED: [&str; 5] = [
+    "gpumatrix.yml",
+    "gpumatrix-bot.yml",
+    "gpumatrix-dispatch.yml",
+    "gpumatrix-forks.yml",
+    "gpumatrix-nightly.yml",
+];
 
 pub struct Repository {
     /// Paths from the root, with forward slashes.
@@ -70,7 +77,9 @@ impl Survey {
         let test_jobs = TestJob::find(&workflows, repository);
         let gpu_jobs =
             workflows.iter().flat_map(|workflow| &workflow.jobs).filter(|job| job.may_have_gpu());
-        let mut containers = gpu_jobs.filter_map(|job| job.container.as_ref());
+        let containers = gpu_jobs
+            .filter_map(|job| job.container.as_ref())
+            .filter(|container| !container.image.contains("${{"));
         Self {
             unread,
             matrix_files: matrix_files(&test_jobs, repository),
@@ -78,7 +87,8 @@ impl Survey {
             has_copied_pull_requests: workflows
                 .iter()
                 .any(|workflow| workflow.triggers.has_copied_pull_requests()),
-            container: containers.find(|container| !container.image.contains("${{")).cloned(),
+            // A variable may be what shows the container its GPUs.
+            container: containers.min_by_key(|container| container.env.is_empty()).cloned(),
         }
     }
 }
@@ -162,6 +172,6 @@ fn is_foreign_workflow(path: &str) -> bool {
     path.rsplit_once('/').is_some_and(|(folder, name)| {
         folder == WORKFLOWS_FOLDER
             && has_extension(name, &["yml", "yaml"])
-            && !name.starts_with("gpumatrix")
+            && !GENERATED.contains(&name)
     })
 }

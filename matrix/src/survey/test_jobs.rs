@@ -1,11 +1,10 @@
 //! The jobs that seem to run tests, each with the place that its rows come from.
 
+use indexmap::IndexSet;
+
 use super::calls::{self, TestCall};
 use super::workflow::{Job, JobMatrix, Workflow};
 use super::{FoundMatrix, Repository};
-
-/// GitHub connects no more levels of workflows, and so a loop of calls ends.
-const MOST_LEVELS: usize = 10;
 
 pub(super) struct TestJob<'a> {
     pub(super) workflow: &'a Workflow,
@@ -13,6 +12,8 @@ pub(super) struct TestJob<'a> {
     pub(super) calls: Vec<TestCall>,
     /// The file that the job which computes its matrix names.
     pub(super) matrix_file: Option<FoundMatrix>,
+    /// The workflows whose call leads to it.
+    reached_through: IndexSet<&'a str>,
 }
 
 impl<'a> TestJob<'a> {
@@ -21,16 +22,16 @@ impl<'a> TestJob<'a> {
     pub(super) fn find(workflows: &'a [Workflow], repository: &Repository) -> Vec<Self> {
         let mut found = Vec::new();
         for workflow in workflows {
-            for job in workflow.jobs.iter().filter(|job| called(job, workflows).is_none()) {
+            let reached_through = with_all_callers(workflow, workflows);
+            for job in &workflow.jobs {
+                if called(job).is_some_and(|path| workflows.iter().any(|known| known.path == path))
+                {
+                    continue;
+                }
                 let mut calls = calls::of_job(job, &workflow.path, repository);
                 // A reusable workflow may be told by its callers what to run.
-                for caller in workflows {
-                    let calls_this = |job: &&Job| {
-                        called(job, workflows).is_some_and(|called| called.path == workflow.path)
-                    };
-                    for calling in
-                        caller.jobs.iter().filter(calls_this).filter(|_| runs_an_input(job))
-                    {
+                if runs_an_input(job) {
+                    for (caller, calling) in callers(&workflow.path, workflows) {
                         calls.extend(calls::of_job(calling, &caller.path, repository));
                     }
                 }
@@ -40,6 +41,7 @@ impl<'a> TestJob<'a> {
                         workflow,
                         job,
                         calls,
+                        reached_through: reached_through.clone(),
                         matrix_file: matrix_file(job, workflow, repository),
                     });
                 }
@@ -49,24 +51,13 @@ impl<'a> TestJob<'a> {
     }
 
     /// The jobs of `entry` that stand for this one: itself, or those that call its workflow.
-    pub(super) fn stand_ins(&self, entry: &'a Workflow, workflows: &[Workflow]) -> Vec<&'a Job> {
+    pub(super) fn stand_ins(&self, entry: &'a Workflow) -> Vec<&'a Job> {
         if entry.path == self.workflow.path {
             return vec![self.job];
         }
-        let mut leading_here = vec![self.workflow.path.as_str()];
-        let leads_here = |job: &Job, paths: &[&str]| {
-            called(job, workflows).is_some_and(|called| paths.contains(&called.path.as_str()))
-        };
-        for _ in 0..MOST_LEVELS {
-            let callers = workflows
-                .iter()
-                .filter(|workflow| workflow.jobs.iter().any(|job| leads_here(job, &leading_here)));
-            leading_here = callers
-                .map(|workflow| workflow.path.as_str())
-                .chain([self.workflow.path.as_str()])
-                .collect();
-        }
-        entry.jobs.iter().filter(|job| leads_here(job, &leading_here)).collect()
+        let leads_here =
+            |job: &&Job| called(job).is_some_and(|path| self.reached_through.contains(path));
+        entry.jobs.iter().filter(leads_here).collect()
     }
 
     /// Whether its steps are in a workflow that is not in this repository, or could not be read.
@@ -80,10 +71,29 @@ impl<'a> TestJob<'a> {
     }
 }
 
-/// The workflow of this repository that `job` calls.
-fn called<'a>(job: &Job, workflows: &'a [Workflow]) -> Option<&'a Workflow> {
-    let path = job.uses.as_ref()?.strip_prefix("./")?;
-    workflows.iter().find(|workflow| workflow.path == path)
+/// The path of the workflow of this repository that `job` calls.
+fn called(job: &Job) -> Option<&str> {
+    job.uses.as_ref()?.strip_prefix("./")
+}
+
+fn callers<'a>(
+    path: &'a str,
+    workflows: &'a [Workflow],
+) -> impl Iterator<Item = (&'a Workflow, &'a Job)> {
+    let jobs =
+        workflows.iter().flat_map(|workflow| workflow.jobs.iter().map(move |job| (workflow, job)));
+    jobs.filter(move |(_, job)| called(job) == Some(path))
+}
+
+/// The paths of `workflow` and of all that call it, through any number of others.
+fn with_all_callers<'a>(workflow: &'a Workflow, workflows: &'a [Workflow]) -> IndexSet<&'a str> {
+    let mut paths = IndexSet::from([workflow.path.as_str()]);
+    let mut next = 0;
+    while let Some(&path) = paths.get_index(next) {
+        paths.extend(callers(path, workflows).map(|(caller, _)| caller.path.as_str()));
+        next += 1;
+    }
+    paths
 }
 
 fn runs_an_input(job: &Job) -> bool {

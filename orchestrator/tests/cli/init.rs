@@ -156,6 +156,7 @@ fn a_computed_matrix_is_handed_to_the_gate() {
         &init(&project),
         &["${{ jobs.rows.outputs.kept }}", "rows: ${{ needs.gpu.outputs.matrix }}"],
     );
+    project.gpumatrix("init --forks").exits(0).prints("never a success");
 
     std::fs::remove_file(project.path(CI)).unwrap();
     assert_has(
@@ -167,11 +168,14 @@ fn a_computed_matrix_is_handed_to_the_gate() {
 on: pull_request
 jobs:
   changes: {runs-on: ubuntu-latest, steps: [{run: ./changes}]}
-  wheel: {if: needs.changes.outputs.python, uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}");
+  wheel: {if: needs.changes.outputs.python, uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}
+  again: {if: needs.changes.outputs.python, uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}");
     assert_has(
         &init(&project),
         &[
-            "the test job of org/shared/.github/workflows/test.yml@v1",
+            "1. After the checkout in the test job of org/shared/.github/workflows/test.yml@v1, add",
+            "2. So that the gate knows",
+            "needs: [wheel, again]",
             "ci/test.sh:1: gpumatrix run -- pytest",
             "rows: ${{ needs.wheel.outputs.matrix }}",
             "(and changes to the job's `needs`)",
@@ -189,7 +193,7 @@ jobs:
   linux:
     strategy: {matrix: {gpu: [t4, l4]}}
     runs-on: gpu
-    steps: [{uses: actions/checkout@v7, with: {path: src}}, {run: ctest -j 4}]
+    steps: [{uses: actions/checkout@v7, with: {path: src}}, {run: ctest -j 4}, {run: docker run image python -m pytest}]
   windows:
     strategy: {matrix: {mode: [tcc, wddm]}}
     runs-on: [self-hosted, windows]
@@ -206,6 +210,8 @@ jobs:
             "ci.yml:12: gpumatrix run -- .venv\\Scripts\\pytest.exe ...",
             "ci/test/action.yml:3: gpumatrix run -- uv run pytest ...",
             "At the start of `jetson`",
+            "ci.yml:7 starts a container",
+            "docker run image gpumatrix run -- python -m pytest",
             "with: { row: jetson }",
             "with: { config: src/gpumatrix.yml }",
             "needs: [linux, windows, jetson]",
@@ -327,6 +333,12 @@ fn nothing_is_overwritten_and_a_second_run_says_what_is_left() {
         project.read("gpumatrix.yml") + &project.read(".github/workflows/gpumatrix.yml"),
         "rows: [{id: mine}]# mine"
     );
+
+    project.write(
+        ".github/workflows/gpumatrix.yml",
+        include_str!("samples/workflows/pull-request.yml"),
+    );
+    assert_has(&init(&project), &["those of an earlier `init`"]);
 
     let adopted = PLAIN
         .replace("run: pip install pytest", "uses: acme/gpumatrix@v1")

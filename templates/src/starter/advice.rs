@@ -180,7 +180,8 @@ impl Advice {
         let uses = format!("- uses: {}", starter.action_in(""));
         let lacking = jobs.iter().filter(|job| !job.has_action);
         let (plain, special): (Vec<_>, Vec<_>) = lacking.partition(|job| {
-            job.has_matrix && job.checkout_line.is_some() && job.checkout_folder.is_none()
+            job.elsewhere.is_some()
+                || job.has_matrix && job.checkout_line.is_some() && job.checkout_folder.is_none()
         });
         let place = |job: &AdoptedJob| match (&job.elsewhere, job.checkout_line) {
             (Some(workflow), _) => format!("the test job of {workflow}"),
@@ -193,7 +194,7 @@ impl Advice {
             self.step(format!("After the checkout in {}, add:", places.join(" and ")), [uses]);
         }
         for job in special {
-            let lacks_checkout = job.checkout_line.is_none() && job.elsewhere.is_none();
+            let lacks_checkout = job.checkout_line.is_none();
             let mut lines = Vec::from_iter(lacks_checkout.then(|| format!("- uses: {CHECKOUT}")));
             let folder = job.checkout_folder.as_ref().map(|folder| {
                 format!("{}/", folder.trim_start_matches("./").trim_end_matches('/'))
@@ -248,6 +249,10 @@ impl Advice {
             )
         };
         let bare: Vec<_> = calls.iter().filter(|call| !call.is_wrapped).collect();
+
+        if let Some(call) = bare.iter().find(|call| call.is_in_container) {
+            self.note(format!("{}:{} starts a container. gpumatrix must run inside it, with the job's GITHUB_* and GPUMATRIX_* variables and the folder GPUMATRIX_REPORTS. The job's own `container:` is simpler.", short(&call.file), call.line));
+        }
         if !bare.is_empty() {
             let junit = if bare.iter().all(|call| call.is_pytest) {
                 ""
@@ -421,6 +426,14 @@ impl Advice {
                 short(&entry.file)
             ));
         }
+    }
+
+    pub fn note_forks_lack_rows(&mut self) {
+        self.note("The workflow for forks holds them to the config's `rows`. Without those, its check is never a success.");
+    }
+
+    pub fn note_earlier_workflows(&mut self) {
+        self.note("The workflows that were kept are those of an earlier `init`, and still work. For the new ones, delete them and run `init` again.");
     }
 
     pub fn offer_forks_workflow(&mut self) {

@@ -92,6 +92,9 @@ fn write_for_adoption(
     let forks = starter.forks_workflow(&adoption.entry.name, adoption.rows.tier.as_deref());
     if wants_forks {
         write(&forks)?;
+        if adoption.rows.handed_over.is_some() || adoption.rows.are_unknown {
+            advice.note_forks_lack_rows();
+        }
     } else if adoption.entry.has_forks && !is_there(&forks.path) {
         advice.offer_forks_workflow();
     }
@@ -125,7 +128,14 @@ fn write_workflows(
             nightly: rows_in("nightly"),
         },
     };
-    starter.workflows(&fit).iter().try_for_each(write)?;
+    let workflows = starter.workflows(&fit);
+    workflows.iter().try_for_each(write)?;
+    let is_earlier = |file: &File| {
+        read_text(file.path.as_ref()).is_ok_and(|text| text.contains("GPUMATRIX_PACKAGE"))
+    };
+    if workflows.iter().any(is_earlier) {
+        advice.note_earlier_workflows();
+    }
     if fit.rows.nightly == 0 {
         print_text("  left out the nightly workflow: no row is in the tier `nightly`\n")?;
     }
