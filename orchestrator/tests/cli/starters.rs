@@ -232,7 +232,7 @@ fn a_projects_own_nightly_workflow_keeps_a_history_and_an_issue() {
     project.gpumatrix("show .matrix").exits(1).prints("2 passed");
 }
 
-/// Only the workflow's own wiring is tried here: rustup, `scripts/package` and gh have stand-ins.
+/// Only the workflow's own wiring is tried here: git, rustup, `scripts/package` and gh have stand-ins.
 #[test]
 #[ignore = "needs act"]
 fn a_tag_of_the_version_releases_every_platforms_files_with_their_checksums() {
@@ -240,7 +240,10 @@ fn a_tag_of_the_version_releases_every_platforms_files_with_their_checksums() {
     project.tool("cp", &format!("-r {REPOSITORY}/.github {REPOSITORY}/Cargo.toml ."));
     let released = project.path(".released");
     project
-        .write("scripts/package", "#!/bin/sh\nmkdir -p $2 && echo \"$@\" >$2/gpumatrix-$1")
+        .write(
+            "scripts/package",
+            "#!/bin/sh\nmkdir -p $2 && echo \"$@\" | tee $2/SHA256SUMS >$2/gpumatrix-$1",
+        )
         .write(".bin/rustup", "#!/bin/sh")
         .write(
             ".bin/gh",
@@ -255,7 +258,10 @@ fn a_tag_of_the_version_releases_every_platforms_files_with_their_checksums() {
         project.path(".bin").display(),
         project.tool("printenv", "PATH").stdout.trim()
     );
-    project.env("PATH", path).commit();
+    project.commit();
+    // The jobs share one home here, and would race for the lock of git's config.
+    project.tool("cp", ".bin/rustup .bin/git");
+    project.env("PATH", path);
     let mut push = |tag: &str| {
         act.run_id += 1;
         let runners = "-P ubuntu-24.04-arm=-self-hosted -P windows-latest=-self-hosted";
