@@ -92,7 +92,7 @@ impl Rule {
             (Effect::Skip, when) => format!("skip: {when}"),
             (Effect::Xfail { .. }, when) => format!("xfail: {when}"),
             (Effect::Flaky { .. }, when) => format!("flaky: {when}"),
-(Effect::Everywhere, when) => format!("everywhere: {when}"),
+            (Effect::Everywhere, when) => format!("everywhere: {when}"),
             (Effect::Exclusive, when) => format!("exclusive: {when}"),
             (&Effect::Timeout { ms }, _) => {
                 format!("timeout: {}", humantime::format_duration(Duration::from_millis(ms)))

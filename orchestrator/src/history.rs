@@ -67,8 +67,10 @@ impl Store {
         let tier = tier_of(matrix);
         let commit = matrix.origin.commit.as_deref().filter(|commit| is_commit(commit));
         let commit = commit.map(|commit| format!(".{commit}")).unwrap_or_default();
+        let number =
+            matrix.origin.pull_request.map(|number| format!(".pr{number}")).unwrap_or_default();
         let name = format!(
-            "{:014}-{kind}-{:016x}{commit}-{tier}.gmx",
+            "{:014}-{kind}-{:016x}{commit}{number}-{tier}.gmx",
             matrix.origin.time,
             xxhash_rust::xxh3::xxh3_64(&bytes)
         );
@@ -174,6 +176,7 @@ pub(crate) struct Stored {
     pub(crate) is_unmerged: bool,
     pub(crate) tier: String,
     pub(crate) commit: Option<String>,
+    pub(crate) pull_request: Option<u64>,
     /// How many later ones there are of its tier and kind. Frequent pushes must not crowd out the nights.
     pub(crate) newer: usize,
     /// Whether [`Store::put`] put it there. Nothing else is ever pruned.
@@ -192,11 +195,22 @@ impl Stored {
         };
         let commit = name.split(['-', '.']).nth(3).filter(|it| ours.is_some() && is_commit(it));
         let commit = commit.map(str::to_owned);
+        let pull_request =
+            name.split(['-', '.']).find_map(|part| part.strip_prefix("pr")?.parse().ok());
         let is_ours =
             ours.is_some() && object.location.parts().count() == prefix.parts().count() + 1;
         let (time, is_unmerged, tier) =
             ours.unwrap_or((object.last_modified.timestamp_millis() as u64, false, String::new()));
-        Self { key: object.location, time, is_unmerged, tier, commit, newer: 0, is_ours }
+        Self {
+            key: object.location,
+            time,
+            is_unmerged,
+            tier,
+            commit,
+            pull_request,
+            newer: 0,
+            is_ours,
+        }
     }
 }
 

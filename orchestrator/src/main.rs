@@ -1,6 +1,7 @@
 //! The `gpumatrix` binary.
 
 mod baseline;
+mod budget;
 mod commands;
 mod github;
 mod history;

@@ -9,6 +9,7 @@ mod html;
 mod issue;
 pub mod json;
 pub mod markdown;
+pub mod plan;
 pub mod reply;
 pub mod schema;
 pub mod starter;

@@ -48,6 +48,11 @@ impl<'a> Share<'a> {
         self.tests.choice(id, self.row) == Choice::Spared
     }
 
+    /// A test that is only expected to skip is no reason to run those that are tied to it.
+    pub(super) fn wants(&self, id: &str) -> bool {
+        !matches!(self.tests.choice(id, self.row), Choice::Spared | Choice::WasSkipped)
+    }
+
     /// Reports a suite that is not started, with the tests that the plan knows.
     pub(super) fn report_all_as_spared(&self, report: &mut ReportWriter) {
         let session = report.next_session();

@@ -70,7 +70,8 @@ pub(super) struct Cells<'a> {
 impl<'a> Cells<'a> {
     /// Every cell that ran is spared to begin with. `None` if the history has none.
     pub(super) fn new(experience: &'a Experience, plan: &'a Plan, config: &Config) -> Option<Self> {
-        let mut cells = Self { rows: Vec::new(), suites: Vec::new(), units: Vec::new(), families: Vec::new() };
+        let mut cells =
+            Self { rows: Vec::new(), suites: Vec::new(), units: Vec::new(), families: Vec::new() };
         for past in experience.suites.values() {
             let suite = SuiteCells::new(past, experience, plan, config);
             if suite.columns.iter().any(Option::is_some) {
@@ -80,9 +81,11 @@ impl<'a> Cells<'a> {
         }
         for (number, planned) in plan.rows.iter().enumerate() {
             let past = &experience.rows[&planned.id];
-            let columns: Vec<_> = cells.suites.iter().filter_map(|suite| suite.columns[number]).collect();
+            let columns: Vec<_> =
+                cells.suites.iter().filter_map(|suite| suite.columns[number]).collect();
             let is_known = |name: &String| {
-                past.skipped_suites.contains(name) || columns.iter().any(|it| it.of.suite.name == *name)
+                past.skipped_suites.contains(name)
+                    || columns.iter().any(|it| it.of.suite.name == *name)
             };
             let configured = planned.startup.map_or(0, |startup| startup.as_millis() as u64);
             let own_ms: u64 = columns.iter().map(|column| u64::from(column.startup_ms)).sum();
@@ -179,19 +182,30 @@ impl<'a> Cells<'a> {
         let allotted = |suite: &SuiteCells| {
             let tests = &suite.past.suite.tests;
             let rows = self.rows.iter().enumerate().filter_map(|(number, row)| {
-                let choices: Vec<_> = (0..tests.len()).map(|test| suite.of_test(test)[number].choice).collect();
+                let choices: Vec<_> =
+                    (0..tests.len()).map(|test| suite.of_test(test)[number].choice).collect();
                 let has_any = choices.iter().any(|&choice| choice != Choice::Unknown);
                 has_any.then(|| (row.planned.id.clone(), Choices(choices)))
             });
             let name = suite.past.suite.name.clone();
-            AllottedSuite { name, is_whole: suite.is_whole, tests: tests.clone(), rows: rows.collect() }
+            AllottedSuite {
+                name,
+                is_whole: suite.is_whole,
+                tests: tests.clone(),
+                rows: rows.collect(),
+            }
         };
         self.suites.iter().map(allotted).collect()
     }
 }
 
 impl<'a> SuiteCells<'a> {
-    fn new(past: &'a Arc<PastSuite>, experience: &'a Experience, plan: &Plan, config: &Config) -> Self {
+    fn new(
+        past: &'a Arc<PastSuite>,
+        experience: &'a Experience,
+        plan: &Plan,
+        config: &Config,
+    ) -> Self {
         let (name, tests) = (&past.suite.name, &past.suite.tests);
         let configured = config.suites.get(name);
         let absent = Cell { grade: Grade::Absent, choice: Choice::Unknown, ms: 0 };
@@ -205,7 +219,8 @@ impl<'a> SuiteCells<'a> {
         for (number, row) in plan.rows.iter().enumerate() {
             let known = &experience.rows[&row.id];
             // A new epoch says that the suite is no longer what it was.
-            let is_current = |column: &&PastColumn| configured.is_none_or(|it| it.epoch == column.epoch);
+            let is_current =
+                |column: &&PastColumn| configured.is_none_or(|it| it.epoch == column.epoch);
             match known.columns.get(name).filter(is_current) {
                 _ if !row.suites.is_empty() && !row.suites.contains(name) => {}
                 Some(column) => suite.fill(number, row.required, column),

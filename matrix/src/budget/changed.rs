@@ -70,7 +70,11 @@ mod tests {
 
     #[test]
     fn a_path_has_the_tests_that_start_with_a_tail_of_it() {
-        let changed = ChangedFiles::new(["pkg/lib/tests/test_a.py", "other/tests/gpu/conftest.py", "src/add.cu"]);
+        let changed = ChangedFiles::new([
+            "pkg/lib/tests/test_a.py",
+            "other/tests/gpu/conftest.py",
+            "src/add.cu",
+        ]);
         for (id, expected) in [
             ("pkg/lib/tests/test_a.py::test_x[1.5]", true),
             ("lib/tests/test_a.py::TestB::test_x", true),
@@ -84,7 +88,9 @@ mod tests {
             assert_eq!(changed.has_test(id), expected, "{id}");
         }
         assert!(changed.has_source(r"..\src\add.cu") && !changed.has_source("src/sub.cu"));
-        assert!(changed.has_conftest_above("other/tests/gpu") && !changed.has_conftest_above("other"));
+        assert!(
+            changed.has_conftest_above("other/tests/gpu") && !changed.has_conftest_above("other")
+        );
         assert!(ChangedFiles::new(["conftest.py"]).has_conftest_above("."));
         assert!(changed.may_add_tests && !ChangedFiles::new(["src/add.cu"]).may_add_tests);
     }

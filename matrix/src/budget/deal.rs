@@ -67,7 +67,9 @@ pub(super) fn draw(cells: &mut Cells, chances: &[Vec<f64>], dice: &mut Dice) {
 
 /// The rows that start, and have that choice for the unit.
 fn rows_with(cells: &Cells, unit: usize, choice: Choice) -> Vec<usize> {
-    (0..cells.rows.len()).filter(|&row| cells.rows[row].starts && cells.choice(unit, row) == choice).collect()
+    (0..cells.rows.len())
+        .filter(|&row| cells.rows[row].starts && cells.choice(unit, row) == choice)
+        .collect()
 }
 
 /// Gives each of a unit's tests its sure run, on the first of the `ranked` rows that is a good place for it.
@@ -103,7 +105,8 @@ fn take_back(cells: &mut Cells, order: &[usize], budget_ms: u64, dice: &mut Dice
     let (mut spent, mut open) = (cells.planned_ms(), order.to_vec());
     while !open.is_empty() {
         open.retain(|&unit| {
-            let drawn = if spent > budget_ms { rows_with(cells, unit, Choice::Drawn) } else { Vec::new() };
+            let drawn =
+                if spent > budget_ms { rows_with(cells, unit, Choice::Drawn) } else { Vec::new() };
             let Some(row) = any_of(&drawn, dice) else { return false };
             cells.choose(unit, row, Choice::Spared);
             spent -= cells.ms(unit, row);
@@ -129,7 +132,10 @@ fn move_to_cheaper_rows(cells: &mut Cells, order: &[usize], budget_ms: u64) {
         ranked.rotate_left(turn);
         ranked.sort_by_key(|&row| cells.ms(unit, row));
         guarantee(cells, unit, &ranked);
-        spent += rows_with(cells, unit, Choice::Guaranteed).iter().map(|&row| cells.ms(unit, row)).sum::<u64>();
+        spent += rows_with(cells, unit, Choice::Guaranteed)
+            .iter()
+            .map(|&row| cells.ms(unit, row))
+            .sum::<u64>();
     }
 }
 
@@ -137,7 +143,8 @@ fn top_up(cells: &mut Cells, order: &[usize], budget_ms: u64, dice: &mut Dice) {
     let (mut left, mut open) = (budget_ms.saturating_sub(cells.planned_ms()), order.to_vec());
     while !open.is_empty() && left > 0 {
         open.retain(|&unit| {
-            let mut spared = if left > 0 { rows_with(cells, unit, Choice::Spared) } else { Vec::new() };
+            let mut spared =
+                if left > 0 { rows_with(cells, unit, Choice::Spared) } else { Vec::new() };
             spared.retain(|&row| cells.ms(unit, row) <= left);
             let Some(row) = any_of(&spared, dice) else { return false };
             cells.choose(unit, row, Choice::Drawn);

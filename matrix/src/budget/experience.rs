@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::earlier::EarlierRuns;
 use crate::facts::Facts;
 use crate::matrix::{Column, FaultLog, Matrix, Row, Suite};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
-use crate::test_id;
 use crate::verdict::Verdict;
 
 pub struct Experience {
@@ -18,8 +18,7 @@ pub struct Experience {
     pub(super) suites: BTreeMap<String, Arc<PastSuite>>,
     /// The commits that the last results are of.
     pub commits: Vec<String>,
-    /// The suite, dotted test and row of each cell that has failed in this pull request, and not passed since.
-    pub(super) failed_here: HashSet<(String, String, String)>,
+    pub(super) pull_request: EarlierRuns,
 }
 
 #[derive(Default)]
@@ -54,7 +53,7 @@ impl Experience {
             rows: plan.rows.iter().map(|row| (row.id.clone(), PastRow::default())).collect(),
             suites: BTreeMap::new(),
             commits: Vec::new(),
-            failed_here: HashSet::new(),
+            pull_request: EarlierRuns::default(),
         }
     }
 
@@ -73,7 +72,8 @@ impl Experience {
             }
             let Some(shared) = shared else { continue };
             self.suites.entry(suite.name.clone()).or_insert(shared);
-            self.commits.extend(matrix.origin.commit.clone().filter(|it| !self.commits.contains(it)));
+            self.commits
+                .extend(matrix.origin.commit.clone().filter(|it| !self.commits.contains(it)));
         }
         for row in matrix.reported_rows().filter(|row| row.problems.is_empty()) {
             if let Some(past) = self.rows.get_mut(&row.id).filter(|past| !past.columns.is_empty()) {
@@ -86,33 +86,18 @@ impl Experience {
     pub fn has_all_results(&self, plan: &Plan) -> bool {
         let is_known = |row: &PlannedRow| {
             let past = &self.rows[&row.id];
-            if row.suites.is_empty() { past.was_complete } else { row.suites.iter().all(|it| past.knows(it)) }
+            if row.suites.is_empty() {
+                past.was_complete
+            } else {
+                row.suites.iter().all(|it| past.knows(it))
+            }
         };
         plan.rows.iter().all(is_known)
     }
 
-    /// Takes the failures of the earlier runs of this pull request, oldest first.
+    /// Takes the earlier runs of this pull request, oldest first.
     pub fn add_run_of_pull_request(&mut self, matrix: &Matrix) {
-        let key = |suite: &str, test: &str, row: &str| (suite.to_owned(), test_id::dotted(test), row.to_owned());
-        let open: HashSet<_> = self.failed_here.iter().map(|(_, test, _)| test.clone()).collect();
-        for suite in matrix.suites.iter().filter(|_| !open.is_empty()) {
-            let tests = (0..suite.tests.len()).filter(|&test| open.contains(&test_id::dotted(&suite.tests[test])));
-            for entry in tests.flat_map(|test| matrix.across_rows(suite, test)) {
-                if entry.result.verdict() == Verdict::Passed {
-                    self.failed_here.remove(&key(&suite.name, entry.test, &entry.row.id));
-                }
-            }
-        }
-        // A pass on a retry or a re-run does not show that the change is innocent.
-        let has_failed = |verdict: Verdict| verdict.is_failure() || matches!(verdict, Verdict::Xpassed | Verdict::Flaky);
-        for entry in matrix.entries_with(|result| has_failed(result.verdict())) {
-            self.failed_here.insert(key(&entry.suite.name, entry.test, &entry.row.id));
-        }
-        for failure in &matrix.earlier_failures {
-            if let Some(test) = &failure.test {
-                self.failed_here.insert(key(&failure.suite, test, &failure.row));
-            }
-        }
+        self.pull_request.add(matrix);
     }
 }
 
@@ -134,7 +119,14 @@ impl PastSuite {
     fn of(matrix: &Matrix, suite: &Suite) -> Arc<Self> {
         let Suite { name, tests, markers, ties, files, columns: _ } = suite;
         let (name, tests, markers) = (name.clone(), tests.clone(), markers.clone());
-        let suite = Suite { name, tests, markers, ties: ties.clone(), files: files.clone(), columns: Vec::new() };
+        let suite = Suite {
+            name,
+            tests,
+            markers,
+            ties: ties.clone(),
+            files: files.clone(),
+            columns: Vec::new(),
+        };
         Arc::new(Self { suite, rules: matrix.rules.clone() })
     }
 }
@@ -147,7 +139,9 @@ impl PastColumn {
             machine: matrix.row(column).machine.clone(),
             epoch: column.epoch,
             startup_ms: column.startup_ms,
-            cells: cells.map(|&cell| (matrix.result(cell).map(|it| it.verdict()), cell.ms)).collect(),
+            cells: cells
+                .map(|&cell| (matrix.result(cell).map(|it| it.verdict()), cell.ms))
+                .collect(),
         }
     }
 }

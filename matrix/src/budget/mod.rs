@@ -5,6 +5,7 @@
 //! must run together: a test, tied tests, or a suite that can only run whole.
 //!
 //! 1. [`experience`] keeps what the history knows: each cell's last result and time, and the faults found.
+//!    [`earlier`] keeps what has failed in this pull request.
 //! 2. [`cells`] lays that out for the plan's rows, and [`musts`] marks what has to run whatever it costs.
 //! 3. [`starts`] picks the rows that are worth their start-up.
 //! 4. [`odds`] gives each family a chance on each row, by its time and by where faults have been.
@@ -15,6 +16,7 @@
 mod cells;
 mod changed;
 mod deal;
+mod earlier;
 mod experience;
 mod musts;
 mod odds;
@@ -56,7 +58,8 @@ pub fn allot(
     let rates = FaultRates::new(&experience.fault_log, &cells);
 
     let mut dice = Dice::new(request.seed);
-    let least_ms = rates.even_share() * cells.test_ms() as f64 * (budget_ms as f64 / full_ms as f64);
+    let least_ms =
+        rates.even_share() * cells.test_ms() as f64 * (budget_ms as f64 / full_ms as f64);
     starts::choose(&mut cells, budget_ms, least_ms as u64, &rates, &mut dice);
     let chances = odds::chances(&cells, &rates, budget_ms, least_ms);
     deal::draw(&mut cells, &chances, &mut dice);
@@ -69,7 +72,12 @@ pub fn allot(
         full_ms,
         budget_ms,
         planned_ms: cells.planned_ms(),
-        idle_rows: cells.rows.iter().filter(|row| !row.starts).map(|row| row.planned.id.clone()).collect(),
+        idle_rows: cells
+            .rows
+            .iter()
+            .filter(|row| !row.starts)
+            .map(|row| row.planned.id.clone())
+            .collect(),
         suites: cells.allotted_suites(),
     })
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::cells::{Cells, Grade, SuiteCells};
 use super::changed::ChangedFiles;
+use super::earlier::Place;
 use super::experience::{Experience, PastSuite};
 use crate::config::Config;
 use crate::facts::Facts;
@@ -12,13 +13,19 @@ use crate::rule::{Effect, Rule, RuleSet};
 use crate::test_id;
 use crate::text::slashed;
 
-pub(super) fn mark(cells: &mut Cells, experience: &Experience, config: &Config, changed: &ChangedFiles) {
+pub(super) fn mark(
+    cells: &mut Cells,
+    experience: &Experience,
+    config: &Config,
+    changed: &ChangedFiles,
+) {
+    let failing = experience.pull_request.failing();
     let mut has_changed_tests = changed.may_add_tests;
     for suite in &mut cells.suites {
         has_changed_tests |= mark_changed_files(suite, config, changed);
         mark_rules(suite, config);
         let rows: Vec<_> = cells.rows.iter().map(|row| row.planned.id.as_str()).collect();
-        mark_failures(suite, &rows, experience);
+        mark_failures(suite, &rows, &failing);
     }
     for unit in 0..cells.units.len() {
         for row in 0..cells.rows.len() {
@@ -31,7 +38,8 @@ pub(super) fn mark(cells: &mut Cells, experience: &Experience, config: &Config, 
     }
     // Only its job can find out whether a row has a new test, or a cell that failed and that the history lacks.
     for row in &mut cells.rows {
-        row.is_needed |= has_changed_tests || experience.failed_here.iter().any(|(.., id)| *id == row.planned.id);
+        row.is_needed |=
+            has_changed_tests || failing.iter().any(|place| place.row == row.planned.id);
     }
 }
 
@@ -45,12 +53,14 @@ fn force(suite: &mut SuiteCells, test: usize, row: usize, choice: Choice) {
 /// Says whether any test's file changed.
 fn mark_changed_files(suite: &mut SuiteCells, config: &Config, changed: &ChangedFiles) -> bool {
     let past = &suite.past.suite;
-    let folder = config.suites.get(&past.name).and_then(|it| it.cwd.strip_prefix(config.folder()).ok());
+    let folder =
+        config.suites.get(&past.name).and_then(|it| it.cwd.strip_prefix(config.folder()).ok());
     // A suite that runs whole cannot run only its new tests.
     let is_all = changed.has_conftest_above(&folder.map(slashed).unwrap_or_default())
         || suite.is_whole && changed.may_add_tests;
-    let mut tests: Vec<_> =
-        (0..past.tests.len()).filter(|&test| is_all || changed.has_test(&past.tests[test])).collect();
+    let mut tests: Vec<_> = (0..past.tests.len())
+        .filter(|&test| is_all || changed.has_test(&past.tests[test]))
+        .collect();
     let of_sources = past.files.iter().filter(|(source, _)| changed.has_source(source));
     tests.extend(of_sources.flat_map(|(_, tests)| tests).filter(|&&test| test < past.tests.len()));
     for &test in &tests {
@@ -64,7 +74,9 @@ fn mark_changed_files(suite: &mut SuiteCells, config: &Config, changed: &Changed
 fn mark_rules(suite: &mut SuiteCells, config: &Config) {
     // Rows may have their results from different runs, under different rules.
     let mut rows_by_run: Vec<(&PastSuite, Vec<(usize, &Facts)>)> = Vec::new();
-    for (row, column) in suite.columns.iter().enumerate().filter_map(|(row, it)| Some((row, (*it)?))) {
+    for (row, column) in
+        suite.columns.iter().enumerate().filter_map(|(row, it)| Some((row, (*it)?)))
+    {
         match rows_by_run.iter_mut().find(|(run, _)| std::ptr::eq(*run, &raw const *column.of)) {
             Some((_, rows)) => rows.push((row, &column.machine)),
             None => rows_by_run.push((&column.of, vec![(row, &column.machine)])),
@@ -75,9 +87,14 @@ fn mark_rules(suite: &mut SuiteCells, config: &Config) {
         let (everywhere, current): (Vec<_>, Vec<_>) =
             config.rules.iter().cloned().partition(|rule| rule.effect == Effect::Everywhere);
         let added = current.into_iter().filter(|rule| lacks(&run.rules, rule));
-        let removed = run.rules.iter().filter(|rule| rule.effect != Effect::Everywhere && lacks(&config.rules, rule));
+        let removed = run
+            .rules
+            .iter()
+            .filter(|rule| rule.effect != Effect::Everywhere && lacks(&config.rules, rule));
 
-        for_each_cell(suite, everywhere, &rows, |suite, test, row, _| force(suite, test, row, Choice::Everywhere));
+        for_each_cell(suite, everywhere, &rows, |suite, test, row, _| {
+            force(suite, test, row, Choice::Everywhere)
+        });
         for_each_cell(suite, removed.cloned().collect(), &rows, |suite, test, row, _| {
             force(suite, test, row, Choice::RuleChanged);
         });
@@ -114,29 +131,35 @@ fn for_each_cell(
         let may_hold = rows.iter().filter(|(_, machine)| rule.when.answer(machine) != Some(false));
         may_hold.map(|&(row, _)| row).collect()
     };
-    let (rows_of_rules, rules): (Vec<_>, _) = (rules.iter().map(rows_of).collect(), RuleSet::new(rules));
+    let (rows_of_rules, rules): (Vec<_>, _) =
+        (rules.iter().map(rows_of).collect(), RuleSet::new(rules));
     for (test, id) in past.tests.iter().enumerate() {
         // Results from JUnit have no markers, so any test may have one.
         let has_marker = |marker: &str| {
-            past.markers.get(marker).map_or(test_id::file(id).is_none(), |tests| tests.binary_search(&test).is_ok())
+            past.markers
+                .get(marker)
+                .map_or(test_id::file(id).is_none(), |tests| tests.binary_search(&test).is_ok())
         };
         for index in rules.naming(id) {
             let rule = &rules.rules()[index.index()];
-            for &row in rows_of_rules[index.index()].iter().filter(|_| rule.covers_markers(has_marker)) {
+            for &row in
+                rows_of_rules[index.index()].iter().filter(|_| rule.covers_markers(has_marker))
+            {
                 visit(suite, test, row, rule);
             }
         }
     }
 }
 
-fn mark_failures(suite: &mut SuiteCells, rows: &[&str], experience: &Experience) {
-    if experience.failed_here.is_empty() {
+fn mark_failures(suite: &mut SuiteCells, rows: &[&str], failing: &[&Place]) {
+    if failing.is_empty() {
         return;
     }
     let past = &suite.past.suite;
-    let tests: HashMap<_, _> = past.tests.iter().enumerate().map(|(test, id)| (test_id::dotted(id), test)).collect();
+    let tests: HashMap<_, _> =
+        past.tests.iter().enumerate().map(|(test, id)| (test_id::dotted(id), test)).collect();
     let rows: HashMap<_, _> = rows.iter().enumerate().map(|(row, &id)| (id, row)).collect();
-    for (_, test, row) in experience.failed_here.iter().filter(|(name, ..)| *name == past.name) {
+    for Place { test, row, .. } in failing.iter().filter(|place| place.suite == past.name) {
         if let Some((&test, &row)) = tests.get(test).zip(rows.get(row.as_str())) {
             force(suite, test, row, Choice::FailedInPullRequest);
         }

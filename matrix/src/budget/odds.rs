@@ -73,15 +73,22 @@ impl<'a> FaultRates<'a> {
         let (mut project, mut evidence) = (empty.clone(), 0.0);
         let (mut families, mut parents) = (HashMap::<_, Tally>::new(), HashMap::<_, Tally>::new());
         for (age, run) in log.faults.chunk_by(|a, b| a.time == b.time).enumerate() {
-            let weight = (-(age as f64) / HALF_LIFE).exp2() * (MOST_WEIGHT_OF_A_RUN / run.len() as f64).min(1.0);
+            let weight = (-(age as f64) / HALF_LIFE).exp2()
+                * (MOST_WEIGHT_OF_A_RUN / run.len() as f64).min(1.0);
             for fault in run {
                 let own = tally_of(fault, log, cells);
                 project.add(&own, weight);
                 evidence += weight;
                 for family in &fault.families {
                     let share = weight / fault.families.len() as f64;
-                    families.entry((&*fault.suite, &**family)).or_insert_with(|| empty.clone()).add(&own, share);
-                    parents.entry((&*fault.suite, parent(family))).or_insert_with(|| empty.clone()).add(&own, share);
+                    families
+                        .entry((&*fault.suite, &**family))
+                        .or_insert_with(|| empty.clone())
+                        .add(&own, share);
+                    parents
+                        .entry((&*fault.suite, parent(family)))
+                        .or_insert_with(|| empty.clone())
+                        .add(&own, share);
                 }
             }
         }
@@ -101,14 +108,16 @@ impl<'a> FaultRates<'a> {
 
     /// For each row. The family takes `ms` on all of them, and its parent has `siblings` families.
     fn weights(&self, suite: &str, family: &str, siblings: usize, ms: f64) -> Vec<f64> {
-        let (of_parent, own) = (self.parents.get(&(suite, parent(family))), self.families.get(&(suite, family)));
+        let (of_parent, own) =
+            (self.parents.get(&(suite, parent(family))), self.families.get(&(suite, family)));
         let faults = |tally: Option<&Tally>| tally.map_or(0.0, |tally| tally.faults);
         let mean = self.mean_of_a_family;
         let expected = mean * (faults(of_parent) + 1.0) / (mean * siblings as f64 + 1.0);
         let rate = expected * (faults(own) + 1.0) / (expected + 1.0);
         let each = self.rows.iter().enumerate().map(|(row, &of_project)| {
             let tallies = [of_parent, own].into_iter().flatten();
-            (rate / ms).sqrt() * tallies.fold(of_project, |believed, tally| tally.row_rate(row, believed))
+            (rate / ms).sqrt()
+                * tallies.fold(of_project, |believed, tally| tally.row_rate(row, believed))
         });
         each.collect()
     }
@@ -137,7 +146,8 @@ struct Open {
 
 impl Open {
     fn chances(&self, scale: f64, floor: f64) -> Vec<f64> {
-        let chance = |&weight: &f64| if weight > 0.0 { (weight * scale).clamp(floor, 1.0) } else { 0.0 };
+        let chance =
+            |&weight: &f64| if weight > 0.0 { (weight * scale).clamp(floor, 1.0) } else { 0.0 };
         let mut chances: Vec<_> = self.weights.iter().map(chance).collect();
         // Each test runs somewhere.
         let (sum, all): (f64, f64) = (chances.iter().sum(), self.weights.iter().sum());
@@ -151,7 +161,12 @@ impl Open {
 }
 
 /// For each family, its chance on each row. Together they spend what the budget has left, and `even_ms` of it evenly.
-pub(super) fn chances(cells: &Cells, rates: &FaultRates, budget_ms: u64, even_ms: f64) -> Vec<Vec<f64>> {
+pub(super) fn chances(
+    cells: &Cells,
+    rates: &FaultRates,
+    budget_ms: u64,
+    even_ms: f64,
+) -> Vec<Vec<f64>> {
     let mut siblings = HashMap::<_, usize>::new();
     for family in &cells.families {
         *siblings.entry((family.suite, parent(&family.name))).or_default() += 1;
@@ -165,8 +180,10 @@ pub(super) fn chances(cells: &Cells, rates: &FaultRates, budget_ms: u64, even_ms
                 }
             }
         }
-        let (suite, siblings) = (&cells.suites[family.suite], siblings[&(family.suite, parent(&family.name))]);
-        let mut weights = rates.weights(&suite.past.suite.name, &family.name, siblings, ms.iter().sum());
+        let (suite, siblings) =
+            (&cells.suites[family.suite], siblings[&(family.suite, parent(&family.name))]);
+        let mut weights =
+            rates.weights(&suite.past.suite.name, &family.name, siblings, ms.iter().sum());
         for (weight, _) in weights.iter_mut().zip(&ms).filter(|(_, ms)| **ms <= 0.0) {
             *weight = 0.0;
         }
@@ -178,7 +195,9 @@ pub(super) fn chances(cells: &Cells, rates: &FaultRates, budget_ms: u64, even_ms
     let all: f64 = open.iter().flat_map(|family| &family.ms).sum();
     let floor = (even_ms.min(left) / all.max(1.0)).min(1.0);
     let cost = |scale: f64| -> f64 {
-        let of_family = |it: &Open| it.chances(scale, floor).iter().zip(&it.ms).map(|(p, ms)| p * ms).sum::<f64>();
+        let of_family = |it: &Open| {
+            it.chances(scale, floor).iter().zip(&it.ms).map(|(p, ms)| p * ms).sum::<f64>()
+        };
         open.iter().map(of_family).sum()
     };
     // The cost grows with the scale, whose exponent is found by halving.

@@ -9,7 +9,13 @@ use super::odds::FaultRates;
 use crate::plan::Choice;
 
 /// `least_ms` is what must be left for tests.
-pub(super) fn choose(cells: &mut Cells, budget_ms: u64, least_ms: u64, rates: &FaultRates, dice: &mut Dice) {
+pub(super) fn choose(
+    cells: &mut Cells,
+    budget_ms: u64,
+    least_ms: u64,
+    rates: &FaultRates,
+    dice: &mut Dice,
+) {
     // Sorting by this key draws without replacement, in proportion to the weight.
     let keys: Vec<_> = rates.rows.iter().map(|rate| -dice.roll().ln() / rate.powi(3)).collect();
     let mut order: Vec<_> = (0..cells.rows.len()).collect();

@@ -86,7 +86,8 @@ fn rules_of(place: &Placed<RuleEntry>, reader: &Reader) -> Result<Vec<Rule>, Spa
         return Err(place.error("this rule does not say which tests it is about").help(help));
     }
     if effects.is_empty() {
-        let help = "add `requires`, `skip`, `xfail`, `flaky`, `timeout`, `exclusive` or `everywhere`";
+        let help =
+            "add `requires`, `skip`, `xfail`, `flaky`, `timeout`, `exclusive` or `everywhere`";
         return Err(place.error("this rule has no effect").help(help));
     }
     let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
@@ -168,7 +169,14 @@ impl RuleEntry {
             return Err(error.help("expect it with `xfail` and `strict: false`"));
         }
 
-        let written = [&self.requires, &self.skip, &self.xfail, &self.flaky, &self.exclusive, &self.everywhere];
+        let written = [
+            &self.requires,
+            &self.skip,
+            &self.xfail,
+            &self.flaky,
+            &self.exclusive,
+            &self.everywhere,
+        ];
         let conditions = SpanError::gather(written.map(|raw| reader.condition(raw.as_ref())))?;
         let [requires, skip, xfail, flaky, exclusive, everywhere] =
             conditions.try_into().expect("one for each");
@@ -178,7 +186,7 @@ impl RuleEntry {
             xfail.map(|when| (when, Effect::Xfail { fails: fails.clone(), strict })),
             flaky.map(|when| (when, Effect::Flaky { fails, retries })),
             exclusive.map(|when| (when, Effect::Exclusive)),
-everywhere.map(|when| (when, Effect::Everywhere)),
+            everywhere.map(|when| (when, Effect::Everywhere)),
             self.timeout.map(|timeout| {
                 (Condition::Constant(true), Effect::Timeout { ms: timeout.as_millis() as u64 })
             }),

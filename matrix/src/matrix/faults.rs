@@ -58,7 +58,8 @@ impl FaultLog {
 
     /// Adds the faults of this one run.
     pub fn add_run(&mut self, matrix: &Matrix) {
-        let mut faults: Vec<_> = matrix.suites.iter().flat_map(|suite| faults_in(matrix, suite)).collect();
+        let mut faults: Vec<_> =
+            matrix.suites.iter().flat_map(|suite| faults_in(matrix, suite)).collect();
         let known: HashSet<_> = self.faults.iter().map(|fault| fault.id).collect();
         // The old ones only get an earlier time, and must not crowd the new ones out.
         faults.sort_by_key(|fault| (known.contains(&fault.id), fault.id));
@@ -82,8 +83,9 @@ impl FaultLog {
 fn faults_in(matrix: &Matrix, suite: &Suite) -> Vec<Fault> {
     let known = matrix.changes.iter().flat_map(|changes| changes.of_kind(ChangeKind::KnownFailure));
     let known = known.filter(|change| change.suite == suite.name);
-    let known: HashSet<_> =
-        known.flat_map(|change| change.rows.iter().map(|row| (change.test.as_str(), row))).collect();
+    let known: HashSet<_> = known
+        .flat_map(|change| change.rows.iter().map(|row| (change.test.as_str(), row)))
+        .collect();
 
     // By rows, and for xfails by family too: they stay, so each family's must count once however the others change.
     let mut groups = IndexMap::<_, Vec<&str>>::new();
@@ -110,9 +112,12 @@ fn faults_in(matrix: &Matrix, suite: &Suite) -> Vec<Fault> {
     }
 
     let each = groups.into_iter().map(|((rows, family_of_xfails), tests)| {
-        let names = family_of_xfails.as_deref().map_or_else(|| tests.clone(), |family| vec![family]);
-        let parts = names.into_iter().chain(rows.iter().map(|row| row.as_str())).chain([&*suite.name]);
-        let families: indexmap::IndexSet<_> = tests.iter().map(|test| test_id::family(test)).collect();
+        let names =
+            family_of_xfails.as_deref().map_or_else(|| tests.clone(), |family| vec![family]);
+        let parts =
+            names.into_iter().chain(rows.iter().map(|row| row.as_str())).chain([&*suite.name]);
+        let families: indexmap::IndexSet<_> =
+            tests.iter().map(|test| test_id::family(test)).collect();
         let is_everywhere = rows.len() == suite.columns.len();
         Fault {
             id: Digest::of(parts).hash,
@@ -120,7 +125,11 @@ fn faults_in(matrix: &Matrix, suite: &Suite) -> Vec<Fault> {
             rows: if is_everywhere { Vec::new() } else { rows.into_iter().cloned().collect() },
             of_rows: suite.columns.len(),
             suite: suite.name.clone(),
-            families: if families.len() > MOST_FAMILIES { Vec::new() } else { families.into_iter().collect() },
+            families: if families.len() > MOST_FAMILIES {
+                Vec::new()
+            } else {
+                families.into_iter().collect()
+            },
             tests: tests.len(),
         }
     });

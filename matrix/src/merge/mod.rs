@@ -127,7 +127,7 @@ pub fn merge<R: Read>(
         lacks_baseline: false,
         changes: None,
         allotment: None,
-fault_log: None,
+        fault_log: None,
     };
     problems::add(&mut matrix, &roster, lost_rows, options);
     let is_shard = roster.iter().flat_map(|row| &row.files).any(|file| file.header.shard.is_some());

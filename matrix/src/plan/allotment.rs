@@ -131,6 +131,11 @@ impl Allotment {
         self.idle_rows.iter().any(|idle| idle == row)
     }
 
+    pub fn spares_any(&self) -> bool {
+        let mut rows = self.suites.iter().flat_map(|suite| suite.rows.values());
+        rows.any(|Choices(choices)| choices.contains(&Choice::Spared))
+    }
+
     /// Whether the guarantees alone cost more than the budget.
     pub fn is_over_budget(&self) -> bool {
         self.planned_ms > self.budget_ms

@@ -1,5 +1,6 @@
 //! The domain, through its public interface.
 
+mod budget;
 mod conditions;
 mod config;
 mod junit;

@@ -61,11 +61,17 @@ pub(crate) fn try_merged(
     config: &str,
     files: &[(&str, impl AsRef<[u8]>)],
 ) -> Result<Matrix, MergeError> {
-    let config = parsed(config).unwrap();
+    merged_under(&parsed(config).unwrap(), files)
+}
+
+pub(crate) fn merged_under(
+    config: &Config,
+    files: &[(impl AsRef<Path>, impl AsRef<[u8]>)],
+) -> Result<Matrix, MergeError> {
     let plan = config.plan(None).unwrap();
     let options = MergeOptions {
         plan: plan.as_ref(),
-        config: &config,
+        config,
         runs: Runs::Latest,
         redactor: &Redactor::default(),
         is_one_job: false,

@@ -14,16 +14,18 @@ const PATIENCE: usize = 20;
 /// How far back the search goes where names do not show which matrices are too new.
 const MOST_BY_TIME: usize = 200;
 
-/// Compares each row of `matrix` with its baseline in `store`. Its own tier comes first.
+/// Compares each row of `matrix` with its baseline in `store`. Its own tier comes first. Each baseline goes to `visit`.
 pub(crate) async fn compare(
     store: &Store,
     base: Base<'_>,
     matrix: &Matrix,
+    visit: &mut dyn FnMut(Matrix),
 ) -> Result<Option<Changes>, String> {
     let all = store.list().await.map_err(|error| error.to_string())?;
     let (own_tier, others): (Vec<_>, Vec<_>) =
         all.iter().partition(|it| it.tier == tier_of(matrix));
-    let mut walk = Walk { store, base, search: BaselineSearch::new(matrix, PATIENCE), opened: 0 };
+    let mut walk =
+        Walk { store, base, search: BaselineSearch::new(matrix, PATIENCE), visit, opened: 0 };
     // A name does not tell the branch, so it takes ancestry to find another branch's among all pull requests'.
     let has_other_branch = walk.base.other_branch.is_some() && walk.base.ancestry.is_some();
     for is_unmerged in [true, false] {
@@ -48,6 +50,7 @@ struct Walk<'a> {
     store: &'a Store,
     base: Base<'a>,
     search: BaselineSearch<'a>,
+    visit: &'a mut dyn FnMut(Matrix),
     /// How many that could have been a baseline have been read.
     opened: usize,
 }
@@ -92,7 +95,9 @@ impl Walk<'_> {
         match found {
             Some(earlier) if self.may_be_baseline(&earlier.origin).await? => {
                 self.opened += 1;
-                self.search.add(key, &earlier);
+                if self.search.add(key, &earlier) {
+                    (self.visit)(earlier);
+                }
             }
             None if stored.is_ours => self.search.note_trouble(format!(
                 "{} in {} is damaged or out of reach",

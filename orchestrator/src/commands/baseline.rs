@@ -6,7 +6,7 @@ use gpumatrix_host::console::say;
 use gpumatrix_host::load;
 use gpumatrix_matrix::completeness::check_baseline;
 use gpumatrix_matrix::config::{Config, HistoryPlace};
-use gpumatrix_matrix::matrix::{Changes, Matrix};
+use gpumatrix_matrix::matrix::{Changes, FaultLog, Matrix};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::verdict::Status;
 
@@ -67,6 +67,8 @@ impl Baseline {
         matrix: &mut Matrix,
         plan: Option<&Plan>,
     ) -> Status {
+        let mut fault_log = FaultLog::default();
+        let mut learn = |earlier: Matrix| fault_log.add(&earlier);
         if let Some(baseline) = &self.given {
             let changes = Changes::between(baseline, matrix);
             check_baseline(matrix, Ok::<_, ()>(Some(changes)), plan);
@@ -74,12 +76,20 @@ impl Baseline {
             // It only tells the base branch and the ancestry, so a store does without it if it must.
             let github = client().map_err(say).ok().flatten();
             let base = Base::of(matrix, github.as_ref(), &Event::from_environment(), None).await;
-            let search = baseline::store::compare(store, base, matrix).await;
+            let search = baseline::store::compare(store, base, matrix, &mut learn).await;
             check_baseline(matrix, search.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
             let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
-            let search = baseline::artifacts::compare(github, name, base, matrix).await;
+            let search =
+                baseline::artifacts::compare_and_visit(github, name, base, matrix, &mut learn)
+                    .await;
             check_baseline(matrix, search.map_err(say), plan);
+        }
+        if matrix.origin.is_of_default_branch()
+            && (self.store.is_some() || self.artifacts.is_some())
+        {
+            fault_log.add_run(matrix);
+            matrix.fault_log = Some(fault_log);
         }
         match &self.store {
             Some(store) if let Err(error) = store.put(matrix).await => {

@@ -10,11 +10,13 @@ use gpumatrix_host::load;
 use gpumatrix_matrix::condition::{Condition, Vocabulary};
 use gpumatrix_matrix::config::{Config, MatrixFile};
 use gpumatrix_matrix::plan::{MOST_JOBS, Plan, PlannedRow};
-use gpumatrix_matrix::text::{counted, inert_json, some_of};
+use gpumatrix_matrix::text::{inert_json, some_of};
 use gpumatrix_matrix::verdict::Status;
-use gpumatrix_templates::text::table;
+use gpumatrix_templates::plan as words;
 use miette::{bail, miette};
 use serde_json::json;
+
+use crate::budget::BudgetArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +29,8 @@ pub(crate) struct Args {
     output: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    budget: BudgetArgs,
 }
 
 #[derive(clap::Args)]
@@ -114,6 +118,8 @@ enum Format {
     #[default]
     Text,
     Json,
+    /// A line for each cell that is planned to run, as far as the history knows them
+    Jsonl,
     /// `matrix` and `count`, for GITHUB_OUTPUT
     Github,
 }
@@ -163,11 +169,24 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     if matches!(arguments.format, Format::Github) {
         leave_to_sweeps(&mut plan);
     }
+    arguments.budget.apply(&mut plan, config)?;
+    if let Some(allotment) = &plan.allotment {
+        say(words::spending(allotment));
+    }
     if let Some(path) = &arguments.output {
         write_whole(path, |out| write_json(out, &plan))?;
     }
     match arguments.format {
-        Format::Text => print_text(&listing(&plan))?,
+        Format::Text => print_text(&words::listing(&plan))?,
+        Format::Jsonl => {
+            let cells = match plan.allotment.take() {
+                Some(allotment) => Some(allotment),
+                None => arguments.budget.known_cells(&plan, config)?,
+            };
+            if let Some(cells) = cells {
+                print(|out| words::write_cells(&cells, out))?;
+            }
+        }
         Format::Json => print(|out| write_json(out, &plan))?,
         Format::Github => {
             let outputs = job_outputs(&plan);
@@ -176,22 +195,6 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         }
     }
     Ok(Status::Passed)
-}
-
-fn listing(plan: &Plan) -> String {
-    if plan.asks_for_no_rows {
-        return "0 rows: no rows were asked for\n".to_owned();
-    }
-    let lines = plan.rows.iter().map(|row| {
-        let vote = if row.required { "" } else { "no vote" };
-        vec![row.id.clone(), row.tiers.join(", "), row.runs_on.join(", "), vote.to_owned()]
-    });
-    format!(
-        "{}{}, {} left out\n",
-        table(&lines.collect::<Vec<_>>()),
-        counted(plan.rows.len(), "row"),
-        plan.left_out.len()
-    )
 }
 
 fn job_outputs(plan: &Plan) -> String {
@@ -208,9 +211,11 @@ fn job_outputs(plan: &Plan) -> String {
             some_of(&unlabelled, 5)
         ));
     }
-    let mut parts = plan.rows.chunks(MOST_JOBS);
+    let is_idle = |row: &PlannedRow| plan.allotment.as_ref().is_some_and(|it| it.is_idle(&row.id));
+    let jobs: Vec<_> = plan.rows.iter().filter(|row| !is_idle(row)).cloned().collect();
+    let mut parts = jobs.chunks(MOST_JOBS);
     let mut outputs =
-        format!("matrix={}\ncount={}\n", matrix(parts.next().unwrap_or_default()), plan.rows.len());
+        format!("matrix={}\ncount={}\n", matrix(parts.next().unwrap_or_default()), jobs.len());
     for (number, rows) in (2..).zip(parts) {
         say(format_args!(
             "GitHub makes at most {MOST_JOBS} jobs from a matrix, so the output `matrix_{number}` needs a job of its own"

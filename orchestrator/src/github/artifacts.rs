@@ -127,6 +127,27 @@ impl GitHub {
         Ok(found)
     }
 
+    /// The artifacts called `name` of a pull request's `branch`, which is in `repository` and was `opened` at that time.
+    pub(crate) async fn artifacts_of_head(
+        &self,
+        name: &str,
+        branch: &str,
+        repository: Option<u64>,
+        opened: Option<&str>,
+    ) -> Result<Vec<Artifact>, ApiError> {
+        let is_of_head = |artifact: &Artifact| {
+            artifact.workflow_run.as_ref().is_some_and(|run| {
+                run.head_branch.as_deref() == Some(branch)
+                    && repository.is_none_or(|id| run.head_repository_id == Some(id))
+            })
+        };
+        let (mut listing, mut found) = (self.list_artifacts("actions", name), Vec::new());
+        while !listing.reaches_back_to(opened.and_then(seconds)) {
+            found.extend(listing.next_page().await?.into_iter().filter(is_of_head));
+        }
+        Ok(found)
+    }
+
     /// `None` unless it is of a push or a schedule.
     pub(crate) async fn merged_matrix_in(
         &self,

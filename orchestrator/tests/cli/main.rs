@@ -10,6 +10,7 @@ mod action;
 mod audit;
 mod baseline;
 mod bot;
+mod budget;
 mod comment;
 mod completeness;
 mod docs;

@@ -249,17 +249,19 @@ fn rules_for(table: &TestTable, tests: impl Iterator<Item = TestId>) -> Vec<(Tes
     tests.filter_map(|test| Some((table[test].key.clone(), table.rules(test)?))).collect()
 }
 
-/// The tests that run and those that are spared, each with their `groups`. A tie is spared only if all of it is.
+/// The tests that run and those that are spared, each with their `groups`. A tie runs whole if any of it is wanted.
 fn split_off_spared(
     tests: Vec<ListedTest>,
     groups: Vec<usize>,
     share: Option<&Share>,
 ) -> [(Vec<ListedTest>, Vec<usize>); 2] {
     let Some(share) = share else { return [(tests, groups), <_>::default()] };
-    let wanted = tests.iter().zip(&groups).filter(|(test, _)| !share.spares(&test.id));
+    let wanted = tests.iter().zip(&groups).filter(|(test, _)| share.wants(&test.id));
     let running: HashSet<_> = wanted.map(|(_, &group)| group).collect();
-    let (runs, spared): (Vec<_>, Vec<_>) =
-        tests.into_iter().zip(groups).partition(|(_, group)| running.contains(group));
+    let (runs, spared): (Vec<_>, Vec<_>) = tests
+        .into_iter()
+        .zip(groups)
+        .partition(|(test, group)| running.contains(group) || !share.spares(&test.id));
     [runs.into_iter().unzip(), spared.into_iter().unzip()]
 }
 

@@ -204,7 +204,7 @@ impl RowSettings {
                 .collect::<LabelWords>(),
             expect: reader.condition(self.expect.as_ref())?,
             optional: reader.condition(self.optional.as_ref())?,
-startup: self.startup,
+            startup: self.startup,
             trusts_keys: self.check_keys == Some(false),
         })
     }

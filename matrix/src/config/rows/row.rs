@@ -81,7 +81,7 @@ pub(super) fn stands_alone(row: &Node) -> bool {
 pub(super) fn own_keys(entries: &Entries) -> Result<PlannedRow, SpanError> {
     let mut row = PlannedRow::new(String::new(), Keys::new());
     for &(key, value) in entries {
-        if !RowKeys::KEYS.contains(&key.text()?) {
+        if !RowKeys::KEYS.contains(&key.text()?) || is_own_startup(key.text()?, value) {
             add_own_key(&mut row, key.text()?, value)?;
         }
     }
@@ -91,6 +91,12 @@ pub(super) fn own_keys(entries: &Entries) -> Result<PlannedRow, SpanError> {
         None => conventions::id(&row.keys, &[]),
     };
     Ok(row)
+}
+
+/// A matrix may have an axis such as `startup: [cold, warm]`, which is no time.
+fn is_own_startup(name: &str, value: &Node) -> bool {
+    name == "startup"
+        && !value.text().is_ok_and(|text| text.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn add_own_key(row: &mut PlannedRow, name: &str, value: &Node) -> Result<(), SpanError> {
@@ -153,8 +159,10 @@ impl Reader<'_> {
             (RowKeys::default(), LaunchKeys::default(), self.is_our_config());
         let each = entries.iter().map(|&(key, value)| {
             let name = key.text()?;
-            if !(known.set(name, value)? || is_ours && launch.set(name, value)?) {
-                if is_ours {
+            if is_own_startup(name, value)
+                || !(known.set(name, value)? || is_ours && launch.set(name, value)?)
+            {
+                if is_ours && name != "startup" {
                     refuse_typo(key, name)?;
                 }
                 add_own_key(&mut row, name, value)?;
@@ -184,7 +192,7 @@ impl Reader<'_> {
         row.expect.extend(expect.map(Requirement::from));
         row.required = known.required.unwrap_or(true);
         row.outside_ci = known.outside_ci == Some(true) || launch.launch.is_some();
-row.startup = known.startup.or(settings.startup);
+        row.startup = known.startup.or(settings.startup);
         row.launch = launch.into();
         Ok((row, known.facts))
     }

@@ -1,0 +1,188 @@
+//! Gives a plan its budget: decides whether one applies, and gathers what `gpumatrix_matrix::budget` needs.
+//!
+//! Whatever cannot be found out makes it a full run, which is always right and only costs more.
+
+mod diff;
+mod past;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use gpumatrix_host::console::say;
+use gpumatrix_host::{block_on, load, origin};
+use gpumatrix_matrix::budget::{self, ChangedFiles, Experience, Request};
+use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::plan::{Allotment, Budget, Plan};
+use gpumatrix_matrix::report::Origin;
+use serde_json::Value;
+
+use crate::github::GitHub;
+use crate::github::event::Event;
+use crate::history;
+
+const FULL_RUN_LABEL: &str = "gpumatrix-full";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Budget")]
+pub(crate) struct BudgetArgs {
+    /// Run only what this allows: a share of the full cost such as 25%, or a time over all rows [default: the config's, for --tier]
+    #[arg(long, value_name = "SHARE|TIME")]
+    budget: Option<Budget>,
+    /// Learn from there: a folder, s3://BUCKET/PREFIX or artifacts:[NAME] [default: the config's, or else in a workflow the artifacts]
+    #[arg(long, value_name = "PLACE")]
+    history: Option<String>,
+    /// Take each cell's last result and time from this matrix first
+    #[arg(long, value_name = "MATRIX")]
+    baseline: Option<PathBuf>,
+    /// Tests in files that changed since this commit run everywhere [default: the pull request's base]
+    #[arg(long, value_name = "REV")]
+    since: Option<String>,
+    /// The same seed gives the same plan [default: the pull request's number, or else the commit]
+    #[arg(long, value_name = "TEXT")]
+    seed: Option<String>,
+    /// Learn from only the latest N runs [default: all]
+    #[arg(long, value_name = "N")]
+    last: Option<NonZeroUsize>,
+}
+
+/// Why everything runs, though there is a budget.
+#[derive(Debug, thiserror::Error)]
+enum FullRun {
+    #[error("the config's budget is not for the default branch or a merge queue")]
+    NoProposal,
+    #[error("the pull request has the label `{FULL_RUN_LABEL}`")]
+    Labelled,
+    #[error("there is no history; name one with --history")]
+    NoPlace,
+    #[error(transparent)]
+    NoHistory(#[from] budget::NoHistory),
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// The run that is being planned.
+struct Run {
+    origin: Origin,
+    event: Event,
+    github: Option<GitHub>,
+    /// As GitHub has it now, or else as the event had it. A re-run keeps the old event.
+    pull_request: Value,
+}
+
+impl Run {
+    async fn find() -> miette::Result<Self> {
+        let (origin, event) = (origin::detect(".".as_ref()), Event::from_environment());
+        let github = GitHub::from_environment()?.filter(|github| !github.repository.is_empty());
+        let mut pull_request = event.payload["pull_request"].clone();
+        if let Some((github, number)) = github.as_ref().zip(origin.pull_request) {
+            match github.get(&github.route(format!("pulls/{number}"))).await {
+                Ok(current) => pull_request = current,
+                Err(error) => say(format_args!("the pull request's labels are not known: {error}")),
+            }
+        }
+        Ok(Self { origin, event, github, pull_request })
+    }
+
+    fn has_label(&self) -> bool {
+        let all = [&self.pull_request, &self.event.payload["pull_request"]];
+        let mut labels = all.into_iter().filter_map(|pull| pull["labels"].as_array()).flatten();
+        labels.any(|label| {
+            label["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(FULL_RUN_LABEL))
+        })
+    }
+}
+
+impl BudgetArgs {
+    /// Gives the plan an allotment, if a budget applies and spares anything.
+    pub(crate) fn apply(&self, plan: &mut Plan, config: &Config) -> miette::Result<()> {
+        let configured = plan.tier.as_ref().and_then(|tier| config.budgets.get(tier));
+        let Some(&budget) = self.budget.as_ref().or(configured).filter(|_| !plan.rows.is_empty())
+        else {
+            return Ok(());
+        };
+        match self.allot(budget, self.budget.is_none(), plan, config)? {
+            Ok(allotment) if allotment.spares_any() => plan.allotment = Some(allotment),
+            Ok(_) => say("everything runs: the budget and its guarantees leave no cell to spare"),
+            Err(why) => say(format_args!("everything runs: {why}")),
+        }
+        Ok(())
+    }
+
+    /// The cells of a full run, as far as the history knows them.
+    pub(crate) fn known_cells(
+        &self,
+        plan: &Plan,
+        config: &Config,
+    ) -> miette::Result<Option<Allotment>> {
+        let all = self.allot(Budget::Percent(100.0), false, plan, config)?;
+        Ok(all.map_err(|why| say(format_args!("no cell can be named: {why}"))).ok())
+    }
+
+    /// The outer error is a mistake in the arguments.
+    fn allot(
+        &self,
+        budget: Budget,
+        is_of_config: bool,
+        plan: &Plan,
+        config: &Config,
+    ) -> miette::Result<Result<Allotment, FullRun>> {
+        let given_changes = self.since.as_deref().map(diff::since).transpose()?;
+        let baseline = self.baseline.as_deref().map(load::matrix).transpose()?;
+        block_on(async {
+            let run = Run::find().await?;
+            let is_queued = run.event.name == "merge_group";
+            // Work that is not committed yet is no proposal either, if it is on the default branch.
+            let committed = Origin { uncommitted: None, ..run.origin.clone() };
+            if is_of_config && (is_queued || committed.is_of_default_branch()) {
+                return Ok(Err(FullRun::NoProposal));
+            } else if is_of_config && run.has_label() {
+                return Ok(Err(FullRun::Labelled));
+            }
+            let of_workflow = run.github.as_ref().map(|_| "artifacts:".to_owned());
+            let place = self.history.clone().or(history::usual(config)).or(of_workflow);
+            if place.is_none() && baseline.is_none() {
+                return Ok(Err(FullRun::NoPlace));
+            }
+            let learning = past::Learning::new(plan, &run, self.last);
+            Ok(match learning.from(baseline, place.as_deref()).await {
+                Ok(experience) => {
+                    self.choose(budget, &experience, given_changes, &run, plan, config).await
+                }
+                Err(cause) => Err(FullRun::Unknown(format!("the history cannot be read: {cause}"))),
+            })
+        })
+    }
+
+    async fn choose(
+        &self,
+        budget: Budget,
+        experience: &Experience,
+        given_changes: Option<Vec<String>>,
+        run: &Run,
+        plan: &Plan,
+        config: &Config,
+    ) -> Result<Allotment, FullRun> {
+        let paths = match (given_changes, run.origin.pull_request) {
+            (Some(paths), _) => Some(paths),
+            (None, Some(number)) => {
+                let paths = diff::of_pull_request(run, number, &experience.commits).await;
+                Some(paths.map_err(|cause| {
+                    FullRun::Unknown(format!("what changed is not known: {cause}"))
+                })?)
+            }
+            (None, None) => None,
+        };
+        let changed = paths.map_or_else(ChangedFiles::unknown, |paths| {
+            ChangedFiles::new(paths.iter().map(String::as_str))
+        });
+        let commit = run.origin.commit.as_deref();
+        let number = run.origin.pull_request.map(|number| number.to_string());
+        let seed = self.seed.as_deref().or(number.as_deref()).or(commit).unwrap_or_default();
+        Ok(budget::allot(
+            experience,
+            plan,
+            config,
+            &Request { budget, seed, commit, changed: &changed },
+        )?)
+    }
+}

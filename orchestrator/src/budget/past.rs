@@ -1,0 +1,209 @@
+//! Reads as little of a history as a budget needs.
+//!
+//! The default branch's matrices are read newest first, until every row's last results are known. The first usually
+//! has them all, and carries the faults of those before it. Matrices that no such digest covers are read one by one.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use gpumatrix_host::load;
+use gpumatrix_matrix::budget::Experience;
+use gpumatrix_matrix::config::HistoryPlace;
+use gpumatrix_matrix::matrix::{FaultLog, Matrix};
+use gpumatrix_matrix::plan::Plan;
+use miette::miette;
+
+use super::Run;
+use crate::github::GitHub;
+use crate::history::{self, Store, Stored};
+
+/// A row that none of this many runs has is new.
+const MOST_FOR_RESULTS: usize = 30;
+/// Each costs three requests.
+const MOST_ARTIFACTS: usize = 10;
+/// A pull request with more earlier runs than this runs in full, since one of the others may have had a failure.
+const MOST_OF_A_PULL_REQUEST: usize = 100;
+
+pub(super) struct Learning<'a> {
+    plan: &'a Plan,
+    run: &'a Run,
+    last: Option<NonZeroUsize>,
+    experience: Experience,
+    /// How many matrices of the default branch it has had.
+    count: usize,
+}
+
+impl<'a> Learning<'a> {
+    pub(super) fn new(plan: &'a Plan, run: &'a Run, last: Option<NonZeroUsize>) -> Self {
+        Self { plan, run, last, experience: Experience::new(plan), count: 0 }
+    }
+
+    pub(super) async fn from(
+        mut self,
+        baseline: Option<Matrix>,
+        place: Option<&str>,
+    ) -> miette::Result<Experience> {
+        if let Some(baseline) = baseline {
+            self.take_given(&baseline);
+        }
+        let Some(place) = place else { return Ok(self.experience) };
+        match HistoryPlace::of(place) {
+            HistoryPlace::Artifacts(name) => {
+                let github = self
+                    .run
+                    .github
+                    .as_ref()
+                    .ok_or(miette!("artifacts need GITHUB_TOKEN and GITHUB_REPOSITORY"))?;
+                self.read_artifacts(github, history::artifact_name(name)?).await?;
+            }
+            HistoryPlace::Folder(path) if Path::new(path).is_file() => {
+                self.take_given(&load::matrix(path.as_ref())?)
+            }
+            _ => self.read_store(&Store::open(place)?).await?,
+        }
+        Ok(self.experience)
+    }
+
+    /// A matrix that was named is learnt from, whatever its branch.
+    fn take_given(&mut self, matrix: &Matrix) {
+        self.take_if_of_pull_request(matrix);
+        self.take(matrix);
+    }
+
+    fn take(&mut self, matrix: &Matrix) {
+        if self.wants_results() {
+            self.experience.add_results(matrix);
+        }
+        match self.last {
+            Some(_) => self.experience.fault_log.add_run(matrix),
+            None => self.experience.fault_log.add(matrix),
+        }
+        self.count += 1;
+    }
+
+    fn is_of_pull_request(&self, matrix: &Matrix) -> bool {
+        let number = self.run.origin.pull_request;
+        number.is_some() && matrix.origin.pull_request == number
+    }
+
+    fn take_if_of_pull_request(&mut self, matrix: &Matrix) {
+        if self.is_of_pull_request(matrix) {
+            self.experience.add_run_of_pull_request(matrix);
+        }
+    }
+
+    fn wants_results(&self) -> bool {
+        self.count < MOST_FOR_RESULTS && !self.experience.has_all_results(self.plan)
+    }
+
+    fn is_full(&self) -> bool {
+        self.last.is_some_and(|last| self.count >= last.get())
+    }
+
+    async fn read_store(&mut self, store: &Store) -> miette::Result<()> {
+        let (unmerged, merged): (Vec<_>, Vec<_>) =
+            store.list().await?.into_iter().partition(|it| it.is_unmerged);
+        // By tier, the time from which on a digest has had every run.
+        let (mut digested, mut own) = (HashMap::new(), Vec::new());
+        for stored in &merged {
+            let is_digested = digested.get(&stored.tier).is_some_and(|&since| since <= stored.time);
+            if self.is_full() {
+                break;
+            } else if is_digested && !self.wants_results() {
+                continue;
+            }
+            let Some(matrix) = read_one(store, stored).await else { continue };
+            // The name of a file that was put there by hand does not tell its kind.
+            if self.is_of_pull_request(&matrix) {
+                own.push((matrix.origin.time, stored));
+            }
+            if matrix.origin.is_of_default_branch() {
+                self.take(&matrix);
+                let since = matrix.fault_log.as_ref().and_then(FaultLog::since);
+                if let Some(since) = since.filter(|_| stored.is_ours && self.last.is_none()) {
+                    digested.insert(stored.tier.clone(), since);
+                }
+            }
+        }
+
+        let Some(number) = self.run.origin.pull_request else { return Ok(()) };
+        own.extend(
+            unmerged.iter().filter(|it| it.pull_request == Some(number)).map(|it| (it.time, it)),
+        );
+        let mut own = within_limit(own)?;
+        // Earlier releases left the number out of the name.
+        let untold = unmerged.iter().filter(|it| it.pull_request.is_none()).take(MOST_FOR_RESULTS);
+        own.extend(untold.map(|it| (it.time, it)));
+        own.sort_by_key(|&(time, _)| time);
+        for (_, stored) in own {
+            match read_one(store, stored).await {
+                Some(matrix) => self.take_if_of_pull_request(&matrix),
+                None if stored.pull_request.is_some() => {
+                    miette::bail!("an earlier run of this pull request is damaged")
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_artifacts(&mut self, github: &GitHub, name: &str) -> miette::Result<()> {
+        let branch = match self.run.origin.default_branch.clone() {
+            Some(branch) => branch,
+            None => github.default_branch().await?,
+        };
+        let most = self.last.map_or(MOST_ARTIFACTS, NonZeroUsize::get);
+        let mut has_digest = false;
+        for artifact in github
+            .artifacts("actions", name, most, |it| it.is_from_branch(&branch))
+            .await?
+            .iter()
+            .take(most)
+        {
+            if self.is_full() || has_digest && !self.wants_results() {
+                break;
+            }
+            if let Some(matrix) = github
+                .merged_matrix_in(artifact)
+                .await?
+                .filter(|it| it.origin.pull_request.is_none())
+            {
+                self.take(&matrix);
+                has_digest |= matrix.fault_log.is_some() && self.last.is_none();
+            }
+        }
+
+        let Some(head) =
+            self.run.origin.branch.as_deref().filter(|_| self.run.origin.pull_request.is_some())
+        else {
+            return Ok(());
+        };
+        let opened = self.run.pull_request["created_at"].as_str();
+        let repository = self.run.pull_request["head"]["repo"]["id"]
+            .as_u64()
+            .filter(|_| self.run.event.name != "push");
+        for artifact in
+            within_limit(github.artifacts_of_head(name, head, repository, opened).await?)?
+                .into_iter()
+                .rev()
+        {
+            self.take_if_of_pull_request(&github.matrix_in(&artifact).await?);
+        }
+        Ok(())
+    }
+}
+
+fn within_limit<T>(runs: Vec<T>) -> miette::Result<Vec<T>> {
+    if runs.len() > MOST_OF_A_PULL_REQUEST {
+        miette::bail!("this pull request has had more than {MOST_OF_A_PULL_REQUEST} runs");
+    }
+    Ok(runs)
+}
+
+/// `None` for a damaged one, which has been named.
+async fn read_one(store: &Store, stored: &Stored) -> Option<Matrix> {
+    let mut found = None;
+    store.read(std::slice::from_ref(stored), |matrix| found = Some(matrix)).await;
+    found
+}
