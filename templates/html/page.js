@@ -2,7 +2,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 50;
 // Each verdict has a sign of its own, so that colour is never needed.
-const SIGNS = { passed: "✓", skipped: "s", deselected: "d", xfailed: "x", xpassed: "X", flaky: "~", failed: "F", crashed: "C", timed_out: "T", poisoned: "P", not_run: "?" };
+const SIGNS = { passed: "✓", skipped: "s", deselected: "d", xfailed: "x", xpassed: "X", flaky: "~", failed: "F", crashed: "C", timed_out: "T", poisoned: "P", not_run: "?", left_out: "·" };
 const byId = (id) => document.getElementById(id);
 const words = (verdict) => verdict.replace("_", " ");
 
@@ -31,6 +31,7 @@ for (const suite of data.suites) {
 const bits = Uint16Array.from([null, ...data.results], (result) => (result ? 1 << data.verdicts.indexOf(result[0]) : 0));
 const bitsOf = (verdicts) => verdicts.reduce((all, verdict) => all | (1 << data.verdicts.indexOf(verdict)), 0);
 const URGENT = bitsOf(["xpassed", "flaky", "failed", "crashed", "timed_out", "poisoned", "not_run"]);
+const LEFT_OUT = bitsOf(["left_out"]);
 
 const state = { rows: [], tests: [], page: 0 };
 
@@ -47,7 +48,8 @@ function filter() {
       for (let test = 0; test < cells.length; test++) seen[test] |= bits[cells[test]];
     }
     seen.forEach((all, test) => {
-      const fits = verdict === "differs" ? all & (all - 1) : verdict ? all & wanted : all;
+      const telling = all & ~LEFT_OUT;
+      const fits = verdict === "differs" ? telling & (telling - 1) : verdict ? all & wanted : all;
       if (fits && (!text || suite.tests[test].toLowerCase().includes(text))) (all & URGENT ? urgent : others).push([suite, test]);
     });
   }
@@ -111,6 +113,8 @@ function fillSections() {
   const few = ({ shown, more }) => shown.join(", ") + (more ? ` and ${more} more` : "");
   const problems = [...data.problems, ...data.rows.flatMap((row) => row.problems.map((problem) => `${row.id}: ${problem}`))];
   if (!data.planned) problems.push("There is no plan, so gpumatrix cannot know whether a row is missing.");
+  if (data.budget) problems.push(data.budget);
+  problems.push(...data.misses.map(({ row, message }) => `${row}: ${message}`));
   byId("problems").append(...problems.map((problem) => element("li", problem)));
   byId("rows").append(table(["Row", "Hardware", "Results", "Notes"], data.rows.map((row) => [row.id, row.hardware, row.counts, row.notes])));
   byId("findings").append(element("p", data.audit.title));

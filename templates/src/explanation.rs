@@ -31,6 +31,7 @@ struct Story {
     prose: String,
     reason: String,
     location: Option<String>,
+    budget: Option<String>,
     rules: Vec<String>,
     latest: String,
     history: String,
@@ -67,6 +68,7 @@ fn story(row: &RowStory, now: u64) -> Story {
         prose: row.verdict.words(),
         reason: line(&row.reason),
         location: row.location.as_deref().map(line),
+        budget: row.budget.clone(),
         rules: row.rules.iter().take(10).map(|rule| one_line(rule, 600)).collect(),
         latest: describe(&row.origin, now),
         history: spells[spells.len().saturating_sub(12)..].join(", then "),
@@ -123,11 +125,16 @@ impl Display for ExplanationView {
             let location = after(" at ", story.location.as_deref());
             writeln!(f, "  {rows}")?;
             writeln!(f, "    {}{reason}{location}", story.prose)?;
+            if let Some(budget) = &story.budget {
+                writeln!(f, "    budget: {budget}")?;
+            }
             for rule in &story.rules {
                 writeln!(f, "    rule: {rule}")?;
             }
             writeln!(f, "    latest: {}", story.latest)?;
-            writeln!(f, "    history: {}", story.history)?;
+            if !story.history.is_empty() {
+                writeln!(f, "    history: {}", story.history)?;
+            }
             if let Some(flip) = &story.flip {
                 writeln!(f, "    before: {flip}")?;
             }

@@ -1,7 +1,7 @@
 //! One self-contained page. The cells travel as a typed array, and the page shows a few at a time.
 
 use base64::Engine;
-use gpumatrix_matrix::matrix::{Column, Matrix, ResultId};
+use gpumatrix_matrix::matrix::{Column, Matrix, NoteKind, ResultId};
 use gpumatrix_matrix::text;
 use gpumatrix_matrix::text::visible;
 use gpumatrix_matrix::verdict::Verdict;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::explanation::describe;
 use crate::findings::Audit;
 use crate::markdown::{TemplateError, Templates};
-use crate::view::{Limits, caveats, title};
+use crate::view::{BudgetView, Limits, caveats, title};
 
 impl Templates {
     pub fn page(&self, matrix: &Matrix, audit: &Audit) -> Result<String, TemplateError> {
@@ -45,11 +45,12 @@ fn data(matrix: &Matrix, audit: &Audit) -> Value {
         });
         json!([result.verdict().name(), matrix.reason(result), matrix.location(result), details])
     });
-    let rows = matrix.rows.iter().zip(matrix.standings()).map(|(row, standing)| {
+    let standings = matrix.standings();
+    let rows = matrix.rows.iter().zip(&standings).map(|(row, standing)| {
         let named = row.machine.known.iter().filter(|(name, _)| !name.starts_with("gpu.attribute("));
         let facts: serde_json::Map<_, _> = named.map(|(name, value)| (name.clone(), value.to_string().into())).collect();
         let problems: Vec<_> = row.problems.iter().map(|problem| &problem.message).collect();
-        json!({"id": row.id, "hardware": row.machine.hardware(), "notes": caveats(row), "counts": standing.counts.to_string(), "problems": problems, "facts": facts})
+        json!({"id": row.id, "hardware": row.machine.hardware(), "notes": caveats(matrix, row), "counts": standing.counts.to_string(), "problems": problems, "facts": facts})
     });
     let trends = audit
         .evidence
@@ -60,6 +61,8 @@ fn data(matrix: &Matrix, audit: &Audit) -> Value {
         "verdicts": Verdict::ALL,
         "narrow": width == 2,
         "planned": matrix.planned,
+        "budget": BudgetView::of(matrix, &standings).map(|budget| budget.prose()),
+        "misses": matrix.notes.iter().filter(|note| note.kind == NoteKind::WasSpared).collect::<Vec<_>>(),
         "problems": matrix.problems.iter().map(|problem| &problem.message).collect::<Vec<_>>(),
         "suites": suites.collect::<Vec<_>>(),
         "results": results.collect::<Vec<_>>(),

@@ -14,6 +14,8 @@ use gpumatrix_matrix::verdict::{Counts, Status, Verdict};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::view::BudgetView;
+
 #[derive(Serialize, JsonSchema)]
 pub struct Summary<'a> {
     status: Status,
@@ -22,6 +24,7 @@ pub struct Summary<'a> {
     counts: Counts,
     origin: &'a Origin,
     planned: bool,
+    budget: Option<BudgetView>,
     rows: Vec<RowSummary<'a>>,
     problems: &'a [Problem],
     notes: &'a [Note],
@@ -35,6 +38,8 @@ struct RowSummary<'a> {
     id: &'a str,
     status: Status,
     votes: bool,
+    /// Whether a budget spared it its job. Its `status` then says only that nothing is amiss.
+    idle: bool,
     role: Role,
     source: Option<Source>,
     unverified: bool,
@@ -61,6 +66,7 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
         id: &row.id,
         status: standing.status,
         votes: row.votes(),
+        idle: matrix.is_idle(row),
         role: row.role,
         source: row.source,
         unverified: row.unverified,
@@ -90,6 +96,7 @@ pub fn summary(matrix: &Matrix) -> Summary<'_> {
         counts: standings.iter().map(|standing| standing.counts).sum(),
         origin: &matrix.origin,
         planned: matrix.planned,
+        budget: BudgetView::of(matrix, &standings),
         rows: rows.collect(),
         problems: &matrix.problems,
         notes: &matrix.notes,

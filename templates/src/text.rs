@@ -128,6 +128,9 @@ impl Display for View {
                 )?;
             }
         }
+        if let Some(budget) = &self.budget {
+            writeln!(f, "\n{budget}")?;
+        }
         if self.lacks_baseline {
             writeln!(
                 f,

@@ -1,9 +1,11 @@
 //! How a matrix differs from an earlier one, row by row. None of it changes a verdict.
 
+mod misses;
 mod search;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+pub use misses::Misses;
 pub use search::BaselineSearch;
 
 use crate::facts::Facts;

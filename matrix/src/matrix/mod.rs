@@ -88,6 +88,8 @@ pub enum NoteKind {
     OtherEpoch,
     /// The baseline has the suite, and its `when` is now false.
     SuiteSkipped,
+    /// A new failure is in a cell that an earlier, budgeted run had spared.
+    WasSpared,
 }
 
 /// A failure or problem of an attempt that a later one has replaced.

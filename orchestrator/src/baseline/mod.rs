@@ -6,6 +6,7 @@
 
 mod ancestry;
 pub(crate) mod artifacts;
+pub(crate) mod misses;
 pub(crate) mod store;
 
 use gpumatrix_host::console::say;

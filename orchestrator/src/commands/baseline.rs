@@ -10,7 +10,7 @@ use gpumatrix_matrix::matrix::{Changes, Matrix};
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::verdict::Status;
 
-use crate::baseline::{self, Base};
+use crate::baseline::{self, Base, misses};
 use crate::github::GitHub;
 use crate::github::event::Event;
 use crate::history::{self, Store};
@@ -70,6 +70,7 @@ impl Baseline {
         if let Some(baseline) = &self.given {
             let changes = Changes::between(baseline, matrix);
             check_baseline(matrix, Ok::<_, ()>(Some(changes)), plan);
+            misses::note_from_given(baseline, matrix);
         } else if let Some(store) = &self.store {
             // It only tells the base branch and the ancestry, so a store does without it if it must.
             let github = client().map_err(say).ok().flatten();
@@ -80,6 +81,10 @@ impl Baseline {
             let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
             let search = baseline::artifacts::compare(github, name, base, matrix).await;
             check_baseline(matrix, search.map_err(say), plan);
+            misses::note_from_artifacts(github, name, matrix).await;
+        }
+        if let Some(store) = &self.store {
+            misses::note_from_store(store, matrix).await;
         }
         match &self.store {
             Some(store) if let Err(error) = store.put(matrix).await => {

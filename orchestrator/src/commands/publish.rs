@@ -8,7 +8,7 @@ use gpumatrix_matrix::completeness::{self, Conclusion, Endings, JobsOfRows};
 use gpumatrix_matrix::config::{Config, parse_name};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
-use gpumatrix_matrix::verdict::Status;
+use gpumatrix_matrix::verdict::{Status, Verdict};
 use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
 use miette::{bail, miette};
 
@@ -303,6 +303,13 @@ impl Publisher<'_> {
             _ if self.keeps_issue() && self.matrix.is_partial => {
                 say("--where left rows out of this matrix, so the tracking issue is left as it is");
             }
+            _ if self.keeps_issue()
+                && !self.matrix.tests_with(|it| it.verdict() == Verdict::LeftOut).is_empty() =>
+            {
+                say(
+                    "a budget left tests out of this matrix, so the tracking issue is left as it is",
+                );
+            }
             _ if self.keeps_issue() => {
                 let outcome = github.put_issue(self.morning_report(Some(github)).await?).await;
                 // Nobody watches a sweep's log, so here a refusal must not pass quietly.
@@ -338,6 +345,8 @@ impl Publisher<'_> {
                 .map_err(say);
         let plan = plan.load(self.config)?;
         completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
+        baseline::misses::note_from_artifacts(github, &self.arguments.artifact, &mut self.matrix)
+            .await;
         Ok(())
     }
 

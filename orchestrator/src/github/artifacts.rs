@@ -58,6 +58,11 @@ impl Artifact {
         })
     }
 
+    /// That of its run, in whichever repository.
+    pub(crate) fn branch(&self) -> Option<&str> {
+        self.workflow_run.as_ref()?.head_branch.as_deref()
+    }
+
     pub(crate) fn is_from_commit(&self, commit: &str) -> bool {
         self.workflow_run.as_ref().is_some_and(|run| run.head_sha.as_deref() == Some(commit))
     }

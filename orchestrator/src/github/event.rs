@@ -15,7 +15,7 @@ pub(crate) struct Event {
 
 #[derive(Deserialize)]
 pub(crate) struct PullRequest {
-    number: u64,
+    pub(crate) number: u64,
     pub(crate) head: Tip,
     pub(crate) base: Tip,
 }
@@ -146,6 +146,14 @@ impl GitHub {
     pub(crate) async fn default_branch(&self) -> Result<String, ApiError> {
         let repository: Value = self.get(&format!("/repos/{}", self.repository)).await?;
         Ok(repository["default_branch"].as_str().unwrap_or("main").to_owned())
+    }
+
+    /// For a commit of the default branch, the one that was merged to bring it there.
+    pub(crate) async fn pull_requests_with(
+        &self,
+        commit: &str,
+    ) -> Result<Vec<PullRequest>, ApiError> {
+        self.get(&self.route(format!("commits/{commit}/pulls"))).await
     }
 
     pub(crate) async fn pull_request(&self, number: u64) -> Result<PullRequest, ApiError> {

@@ -28,6 +28,7 @@ mod remote;
 mod rows;
 mod s3;
 mod secrets;
+mod spared;
 mod starters;
 mod stories;
 mod sweep;

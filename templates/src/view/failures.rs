@@ -8,6 +8,7 @@ use gpumatrix_matrix::facts::Facts;
 use gpumatrix_matrix::matrix::{ChangeKind, Entry, RowIndex};
 use gpumatrix_matrix::test_id;
 use gpumatrix_matrix::text::{bounded, counted, one_line, visible};
+use gpumatrix_matrix::verdict::Verdict;
 use serde::Serialize;
 
 use super::{Few, Viewer, line};
@@ -107,11 +108,15 @@ impl<'a> Viewer<'a> {
         let all_results = cause
             .tests()
             .filter_map(|entries| self.matrix.find(&entries[0].suite.name, entries[0].test));
-        let passes = all_results
-            .flat_map(|(suite, test)| self.matrix.across_rows(suite, test))
-            .filter(|entry| entry.result.verdict().is_pass());
-        let passing: BTreeSet<_> =
-            passes.map(|entry| entry.column.row).filter(|row| !failing.contains(row)).collect();
+        let (mut passing, mut spared) = (BTreeSet::new(), BTreeSet::new());
+        for entry in all_results.flat_map(|(suite, test)| self.matrix.across_rows(suite, test)) {
+            match entry.result.verdict() {
+                _ if failing.contains(&entry.column.row) => {}
+                Verdict::LeftOut => drop(spared.insert(entry.column.row)),
+                verdict if verdict.is_pass() => drop(passing.insert(entry.column.row)),
+                _ => {}
+            }
+        }
         let mut conditions = separating(&self.facts_of(failing), &self.facts_of(&passing));
         // With as many terms as rows, a condition only lists them.
         conditions.retain(|condition| condition.terms().len() < failing.len().max(2));
@@ -124,6 +129,10 @@ impl<'a> Viewer<'a> {
             Some(Some(kind)) => format!("on the one {kind} row and no other"),
             Some(None) if count > 1 => format!("on all {count} rows of one kind and no other"),
             Some(None) => "on one row and no other".to_owned(),
+        };
+        let prose = match spared.difference(&passing).count() {
+            0 => prose,
+            untried => format!("{prose}; the budget left {} untried", counted(untried, "row")),
         };
         let shown = conditions.iter().take(self.limits.names.max(1));
         (prose, shown.map(|condition| line(&condition.to_string())).collect())

@@ -52,11 +52,9 @@ impl Viewer<'_> {
                         .result(column.cells[test])
                         .map(gpumatrix_matrix::matrix::TestResult::verdict);
                 }
-                if suite
-                    .columns
-                    .windows(2)
-                    .any(|pair| pattern[pair[0].row.0] != pattern[pair[1].row.0])
-                {
+                let verdicts = suite.columns.iter().map(|column| pattern[column.row.0]);
+                let mut telling = verdicts.filter(|&verdict| verdict != Some(Verdict::LeftOut));
+                if telling.next().is_some_and(|first| telling.any(|other| other != first)) {
                     match patterns.get_mut(&pattern) {
                         Some(tests) => tests.push((suite, test)),
                         None => drop(patterns.insert(pattern.clone(), vec![(suite, test)])),

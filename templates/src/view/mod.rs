@@ -2,6 +2,7 @@
 //!
 //! Fields called `prose` or `title` are our own words. All other text may be anyone's.
 
+mod budget;
 mod changes;
 mod failures;
 mod grid;
@@ -14,9 +15,12 @@ use gpumatrix_matrix::verdict::{Counts, Status, Verdict};
 use indexmap::IndexMap;
 use serde::Serialize;
 
+pub(crate) use budget::BudgetView;
 pub(crate) use changes::{AddedTests, ChangeViews};
 pub(crate) use failures::{CauseView, FailureViews};
 pub(crate) use grid::Grid;
+
+use crate::text::after;
 
 const LONGEST_LINE: usize = 300;
 
@@ -117,6 +121,8 @@ pub(crate) struct View {
     pub(crate) commit: Option<String>,
     pub(crate) planned: bool,
     pub(crate) lacks_baseline: bool,
+    /// What a budget spared and saved, in our own words.
+    pub(crate) budget: Option<String>,
     pub(crate) failures: FailureViews,
     pub(crate) xpasses: Few<Remark>,
     pub(crate) problems: Few<ProblemView>,
@@ -151,6 +157,7 @@ impl<'a> Viewer<'a> {
             .sum();
         let with =
             |verdict| matrix.entries_with(move |result| result.verdict() == verdict).into_iter();
+        let budget = BudgetView::of(matrix, &standings).map(|budget| budget.prose());
         let mut rows: Vec<_> = matrix.rows.iter().zip(standings).collect();
         if rows.len() > limits.rows {
             rows.sort_by_key(|(_, standing)| std::cmp::Reverse(standing.status));
@@ -168,6 +175,7 @@ impl<'a> Viewer<'a> {
                 .map(|commit| short_commit(commit)),
             planned: matrix.planned,
             lacks_baseline: matrix.lacks_baseline,
+            budget,
             failures: self.failures(),
             xpasses: self.remarks(
                 with(Verdict::Xpassed)
@@ -180,7 +188,7 @@ impl<'a> Viewer<'a> {
             not_run: self.remarks(with(Verdict::NotRun).map(|entry| self.about(entry))),
             flaky: self.remarks(with(Verdict::Flaky).map(|entry| self.about(entry))),
             changes: self.changes(),
-            rows: Few::of(rows, limits.rows, |(row, standing)| row_view(row, standing)),
+            rows: Few::of(rows, limits.rows, |(row, standing)| row_view(matrix, row, standing)),
             grid: self.grid(),
         }
     }
@@ -295,7 +303,9 @@ pub fn title(matrix: &Matrix) -> String {
 
 fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
     let status = matrix.status_given(standings);
-    let voting = matrix.rows.iter().zip(standings).filter(|(row, _)| row.votes());
+    let share = BudgetView::of(matrix, standings).and_then(|budget| budget.share());
+    let voting =
+        matrix.rows.iter().zip(standings).filter(|(row, _)| row.votes() && !matrix.is_idle(row));
     let standings: Vec<_> = voting.map(|(_, standing)| standing).collect();
     if matrix.asks_for_no_rows && standings.is_empty() && status == Status::Passed {
         return "No rows were asked for".to_owned();
@@ -328,6 +338,7 @@ fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
                 format!("As expected{on_rows}, and {} unexpectedly passed", counted(passed, "test"))
             }
         };
+    let title = title + &after("; ", share.as_deref());
     let lost: Vec<_> = matrix.changes.iter().flat_map(|it| it.lost_tests.values()).collect();
     let Some(&&most) = lost.iter().max() else { return title };
     let up_to = if lost.iter().all(|&&each| each == most) { "" } else { "up to " };
@@ -339,8 +350,9 @@ fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
 }
 
 /// What a reader should know about a row before trusting it.
-pub(crate) fn caveats(row: &Row) -> String {
+pub(crate) fn caveats(matrix: &Matrix, row: &Row) -> String {
     let source = match row.source {
+        None if matrix.is_idle(row) => Some("spared, no job"),
         None => Some("missing"),
         Some(Source::Probed | Source::Unverified) => None,
         Some(Source::Declared) => Some("declared"),
@@ -357,7 +369,7 @@ pub(crate) fn caveats(row: &Row) -> String {
         .join(", ")
 }
 
-fn row_view(row: &Row, Standing { counts, status }: Standing) -> RowView {
+fn row_view(matrix: &Matrix, row: &Row, Standing { counts, status }: Standing) -> RowView {
     let columns: [fn(Verdict) -> bool; 6] = [
         |verdict| matches!(verdict, Verdict::Passed | Verdict::Flaky),
         |verdict| matches!(verdict, Verdict::Skipped | Verdict::Deselected),
@@ -372,10 +384,18 @@ fn row_view(row: &Row, Standing { counts, status }: Standing) -> RowView {
             .map(with_commas)
             .unwrap_or_default()
     };
+    let mut prose = caveats(matrix, row);
+    if counts.of(Verdict::LeftOut) > 0 && !matrix.is_idle(row) {
+        prose = format!(
+            "{} left out{}",
+            with_commas(counts.of(Verdict::LeftOut)),
+            after(", ", Some(&prose))
+        );
+    }
     RowView {
         id: line(&row.id),
-        icon: icon(status),
-        prose: caveats(row),
+        icon: if matrix.is_idle(row) { "➖" } else { icon(status) },
+        prose,
         hardware: line(&row.machine.hardware()),
         counts: columns.map(count),
     }

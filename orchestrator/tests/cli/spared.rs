@@ -1,0 +1,128 @@
+//! What people see of a budgeted run, and of the failures that it missed.
+
+use serde_json::{Value, json};
+
+use crate::fixtures::assert_has;
+use crate::fixtures::fleet::{Machine, failed, fleet, passed};
+use crate::fixtures::mock::Mock;
+use crate::support::Project;
+
+/// Three rows and two tests. The plan runs one on the first row, the other on the second, and leaves the third idle.
+fn planned(project: &Project) -> Vec<Machine> {
+    let rows = fleet(3);
+    project.configure(&rows, "");
+    project.gpumatrix("plan -o plan.json").exits(0);
+    project.report_all(&rows, &json!({}), |_| vec![("test_a", passed()), ("test_b", passed())]);
+    let cells = project.gpumatrix("merge reports --format jsonl").stdout;
+    let cells = cells.lines().step_by(3).map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let tests: Vec<_> = cells.map(|cell| cell["test"].clone()).collect();
+    let choices = json!({&rows[0].id: "g.", &rows[1].id: ".g", &rows[2].id: ".."});
+    let mut plan: Value = serde_json::from_str(&project.read("plan.json")).unwrap();
+    plan["allotment"] = json!({
+        "budget": "25%", "seed": "7", "full_ms": 7_200_000, "budget_ms": 1_800_000, "planned_ms": 2_400_000,
+        "idle_rows": [rows[2].id], "suites": [{"name": "default", "is_whole": false, "tests": tests, "rows": choices}],
+    });
+    project.write("plan.json", plan.to_string());
+    rows
+}
+
+/// The reports of that plan, in which `test_a` comes to `a`.
+fn report_share(project: &Project, rows: &[Machine], origin: &Value, a: &Value) {
+    let out = || json!({"outcome": "left_out"});
+    project.report_all(&rows[..2], origin, |row| {
+        if row.id == rows[0].id {
+            vec![("test_a", a.clone()), ("test_b", out())]
+        } else {
+            vec![("test_a", out()), ("test_b", passed())]
+        }
+    });
+}
+
+#[test]
+fn every_format_says_what_share_ran_and_what_that_saved() {
+    let project = Project::new();
+    let rows = planned(&project);
+    report_share(&project, &rows, &json!({}), &passed());
+    project.gpumatrix("merge reports --plan plan.json -o m.gmx").exits(0);
+    for format in ["text", "markdown", "html"] {
+        let shown = project.gpumatrix(&format!("show m.gmx --format {format}")).exits(0).stdout;
+        assert_has(
+            &shown,
+            &[
+                "As expected on 2 rows; 33% of the cells ran",
+                "spared 4 of 6 cells, and 1 row started no job",
+                "saved 1h 20m of 2h 0m (67%)",
+                "cost 40m 0s, more than the budget of 30m 0s",
+                "spared, no job",
+            ],
+        );
+        assert!(!shown.contains("verdicts differ"), "{shown}");
+    }
+    let summary = project.gpumatrix("show m.gmx --format json").json();
+    assert_eq!(
+        (&summary["budget"]["left_out"], &summary["rows"][2]["idle"]),
+        (&json!(4), &json!(true))
+    );
+    project
+        .gpumatrix("explain test_a m.gmx")
+        .prints("budget: chosen: every test runs on some row that votes")
+        .prints("budget: spared: the budget went to other cells");
+
+    report_share(&project, &rows, &json!({}), &failed("wrong"));
+    project
+        .gpumatrix("merge reports --plan plan.json")
+        .exits(1)
+        .prints("on 1 row; the budget left 2 rows untried");
+}
+
+#[test]
+fn a_second_check_takes_the_matrixs_allotment_only_if_the_config_has_a_budget() {
+    let project = Project::new();
+    let rows = planned(&project);
+    report_share(&project, &rows, &json!({}), &passed());
+    project.gpumatrix("merge reports --plan plan.json -o m.gmx").exits(0);
+    project
+        .gpumatrix("publish m.gmx --dry-run --tier pr")
+        .exits(4)
+        .prints("this plan has no budget");
+    //BUDGET
+}
+
+#[test]
+fn a_full_run_says_which_new_failures_a_budget_had_spared() {
+    for history in ["kept", "artifacts:"] {
+        let (mut project, mock) = (Project::new(), Mock::start());
+        let rows = planned(&project);
+        project.talk_to(&mock.url, "secret");
+        let base = mock.state().past.commit(&[]);
+        let tip = mock.state().past.commit(&[&base]);
+        let merge = |options: &str| {
+            project.gpumatrix(&format!("merge reports --history {history} -o m.gmx {options}"))
+        };
+        let report_full = |origin: Value, a: Value| {
+            project
+                .report_all(&rows, &origin, |_| vec![("test_a", a.clone()), ("test_b", passed())]);
+        };
+        report_full(json!({"commit": base, "branch": "main", "time": 1}), passed());
+        merge("").exits(0);
+        mock.state().upload_run(&project.bytes("m.gmx"), "main", &base);
+        let pull =
+            |time| json!({"commit": "abc", "branch": "topic", "pull_request": 7, "time": time});
+        report_share(&project, &rows, &pull(2), &passed());
+        merge("--plan plan.json").exits(0);
+        mock.state().upload_run(&project.bytes("m.gmx"), "topic", "abc");
+
+        for origin in [pull(3), json!({"commit": tip, "branch": "main", "time": 4})] {
+            report_full(origin, failed("wrong"));
+            let summary = merge("--format json").exits(1).json();
+            let notes = summary["notes"].as_array().unwrap();
+            let mut noted: Vec<_> =
+                notes.iter().map(|note| note["row"].as_str().unwrap()).collect();
+            noted.sort_by_key(|id| rows.iter().position(|row| row.id == *id));
+            assert_eq!(noted, [&rows[1].id, &rows[2].id], "{history}");
+            project
+                .gpumatrix("show m.gmx --format markdown")
+                .prints("run of pull request 7 at abc had spared the cell");
+        }
+    }
+}

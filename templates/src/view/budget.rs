@@ -1,0 +1,94 @@
+//! What share of a budgeted run ran, and what that saved.
+
+use std::fmt::Write;
+
+use gpumatrix_matrix::matrix::{Matrix, Standing};
+use gpumatrix_matrix::plan::Allotment;
+use gpumatrix_matrix::text::{counted, with_commas};
+use gpumatrix_matrix::verdict::{Counts, Verdict};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// The times are the plan's, which has them from the history.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct BudgetView {
+    /// On all rows, less the deselected ones.
+    cells: usize,
+    left_out: usize,
+    idle_rows: usize,
+    full_seconds: u64,
+    budget_seconds: u64,
+    planned_seconds: u64,
+    /// Whether the guarantees alone cost more than the budget.
+    over_budget: bool,
+}
+
+impl BudgetView {
+    /// `None` for a run with no budget.
+    pub(crate) fn of(matrix: &Matrix, standings: &[Standing]) -> Option<Self> {
+        let allotment @ Allotment { full_ms, budget_ms, planned_ms, .. } =
+            matrix.allotment.as_ref()?;
+        let counts: Counts = standings.iter().map(|standing| standing.counts).sum();
+        Some(Self {
+            cells: counts.matching(|verdict| verdict != Verdict::Deselected),
+            left_out: counts.of(Verdict::LeftOut),
+            idle_rows: matrix.rows.iter().filter(|row| matrix.is_idle(row)).count(),
+            full_seconds: full_ms.div_ceil(1000),
+            budget_seconds: budget_ms.div_ceil(1000),
+            planned_seconds: planned_ms.div_ceil(1000),
+            over_budget: allotment.is_over_budget(),
+        })
+    }
+
+    /// For the title: `24% of the cells ran, under a budget`. `None` if it left nothing out.
+    pub(crate) fn share(&self) -> Option<String> {
+        let ran = percent((self.cells - self.left_out) as u64, self.cells as u64);
+        (self.left_out > 0).then(|| format!("{ran} of the cells ran, under a budget"))
+    }
+
+    /// A few sentences of our own.
+    pub(crate) fn prose(&self) -> String {
+        let mut prose = if self.left_out == 0 {
+            "The budget left nothing out.".to_owned()
+        } else {
+            let idle = match self.idle_rows {
+                0 => String::new(),
+                count => format!(", and {} started no job", counted(count, "row")),
+            };
+            let saved = self.full_seconds.saturating_sub(self.planned_seconds);
+            format!(
+                "The budget spared {} of {}{idle}. By the history, that saved {} of {} ({}).",
+                with_commas(self.left_out),
+                counted(self.cells, "cell"),
+                duration(saved),
+                duration(self.full_seconds),
+                percent(saved, self.full_seconds)
+            )
+        };
+        if self.over_budget {
+            let (cost, budget) = (duration(self.planned_seconds), duration(self.budget_seconds));
+            let _ = write!(
+                prose,
+                " The plan's guarantees cost {cost}, more than the budget of {budget}, and come first."
+            );
+        }
+        prose
+    }
+}
+
+/// Only none is 0%, and only all is 100%.
+fn percent(part: u64, whole: u64) -> String {
+    match (part as f64 * 100.0 / whole as f64).round() {
+        _ if part == 0 => "0%".into(),
+        _ if part == whole => "100%".into(),
+        percent => format!("{}%", percent.clamp(1.0, 99.0)),
+    }
+}
+
+fn duration(seconds: u64) -> String {
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        _ => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
