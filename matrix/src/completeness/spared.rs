@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use crate::matrix::{Cell, Column, Matrix, ResultId, RowIndex, Suite, TestResult};
+use crate::matrix::{Cell, Column, MAX_CELLS, Matrix, ResultId, RowIndex, Suite, TestResult};
 use crate::observation::{Observation, Outcome};
 use crate::plan::{Allotment, AllottedSuite, AllottedTests, Choice, Choices, Plan};
 use crate::problem::{Problem, ProblemKind};
@@ -69,6 +69,11 @@ pub(super) fn refuse(matrix: &mut Matrix, why: &NoAllotment) {
 /// Makes `left_out` the spared cells of which no report could tell: those of suites that were not started, and
 /// of JUnit. The agent does tell, so a test that its report lacks was not collected.
 pub(super) fn fill(matrix: &mut Matrix, allotment: &Allotment) {
+    let tests: usize = matrix.suites.iter().map(|suite| suite.tests.len()).sum();
+    if tests.saturating_mul(matrix.rows.len()) > MAX_CELLS {
+        // No merge has made such a matrix.
+        return;
+    }
     let mut left_out = None;
     for suite in &mut matrix.suites {
         let Some(allotted) = allotment.suite(&suite.name) else { continue };
@@ -142,6 +147,14 @@ pub(super) fn check(matrix: &mut Matrix, allotment: &Allotment) {
         }
     }
     add(matrix, found);
+    let mut voting = matrix.rows.iter().filter(|row| row.votes());
+    if voting.all(|row| row.source.is_none() && row.problems.is_empty())
+        && matrix.problems.is_empty()
+        && !matrix.asks_for_no_rows
+    {
+        let message = "the plan spares every row that votes, so nothing shows that the tests pass";
+        matrix.problems.push(Problem::new(ProblemKind::LeftOut, message));
+    }
     for allotted in &allotment.suites {
         let problem = ran_nowhere(matrix, allotted).filter(|it| !matrix.problems.contains(it));
         matrix.problems.extend(problem);

@@ -208,6 +208,12 @@ proptest! {
 }
 
 #[test]
+fn a_plan_cannot_spare_everything() {
+    assert_incomplete(&merged(&plan(&["", "", ""]), &["", "", ""]), "spares every row");
+    assert_incomplete(&merged(&plan(&["g.", "..", ".."]), &["p.", "", ""]), "never run");
+}
+
+#[test]
 fn a_test_that_is_spared_nowhere_may_be_deleted() {
     assert_eq!(
         merged(&plan(&["cg.", "c.g", "c.."]), &[" p.", " .p", " .."]).status(),

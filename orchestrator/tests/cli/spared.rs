@@ -106,11 +106,10 @@ fn a_full_run_says_which_new_failures_a_budget_had_spared() {
         report_full(json!({"commit": base, "branch": "main", "time": 1}), passed());
         merge("").exits(0);
         mock.state().upload_run(&project.bytes("m.gmx"), "main", &base);
-        let pull =
-            |time| json!({"commit": "abc", "branch": "topic", "pull_request": 7, "time": time});
+        let pull = |time| json!({"commit": "abc", "branch": "f", "pull_request": 7, "time": time});
         report_share(&project, &rows, &pull(2), &passed());
         merge("--plan plan.json").exits(0);
-        mock.state().upload_run(&project.bytes("m.gmx"), "topic", "abc");
+        mock.state().upload_run(&project.bytes("m.gmx"), "f", "abc");
 
         for origin in [pull(3), json!({"commit": tip, "branch": "main", "time": 4})] {
             report_full(origin, failed("wrong"));
