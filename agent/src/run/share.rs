@@ -16,7 +16,7 @@ pub(super) fn allotment(given: Option<&Path>, folder: &Path) -> miette::Result<O
     let Some(path) = path else { return Ok(None) };
     let Some(allotment) = load::plan(&path)?.allotment else { return Ok(None) };
     let origin = origin::detect(folder);
-    if let Some(planned) = allotment.other_commit(&origin) {
+    if let Some(planned) = allotment.commit.as_ref().filter(|commit| origin.rules_out(commit)) {
         bail!(
             help = "plan again for this commit, or run without the plan",
             "{} is a plan for commit {}, and this is {}",

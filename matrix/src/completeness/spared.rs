@@ -26,7 +26,7 @@ pub(super) enum NoAllotment {
     #[error("there is no plan; merge with the --plan that the jobs ran under")]
     NoPlan,
     #[error(
-        "this plan has no budget; use the --plan that the jobs ran under, or give the tier a `budget` in the config"
+        "this plan has no budget; use the --plan that the jobs ran under. `publish --tier` takes a `budget` for that tier in the config"
     )]
     NoBudget,
     #[error("the plan is for another commit, {0}")]
@@ -38,7 +38,7 @@ pub(super) fn allotment(matrix: &Matrix, plan: Option<&Plan>) -> Result<Allotmen
     let plan = plan.ok_or(NoAllotment::NoPlan)?;
     let own = matrix.allotment.as_ref().filter(|_| plan.allows_budget);
     let allotment = plan.allotment.as_ref().or(own).ok_or(NoAllotment::NoBudget)?;
-    match allotment.other_commit(&matrix.origin) {
+    match allotment.commit.as_ref().filter(|commit| matrix.origin.rules_out(commit)) {
         Some(commit) => Err(NoAllotment::OtherCommit(one_line(commit, 64))),
         None => Ok(allotment.clone()),
     }

@@ -155,7 +155,7 @@ impl Config {
                 HistoryPlace::Folder(own) => folder.join(own).display().to_string(),
                 _ => place,
             }),
-budgets: sections.budget.unwrap_or_default(),
+            budgets: sections.budget.unwrap_or_default(),
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),
         };
@@ -235,7 +235,11 @@ budgets: sections.budget.unwrap_or_default(),
                 Err(format!("there are no rows, and so no tier `{tier}`"))
             }
             None if self.rows.is_empty() => Ok(None),
-            _ => Plan::new(&self.rows, &self.suite_names(), tier, None).map(Some),
+            _ => {
+                let mut plan = Plan::new(&self.rows, &self.suite_names(), tier, None)?;
+                plan.allows_budget = tier.is_some_and(|tier| self.budgets.contains_key(tier));
+                Ok(Some(plan))
+            }
         }
     }
 

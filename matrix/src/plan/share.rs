@@ -5,15 +5,9 @@ use std::cell::OnceCell;
 use foldhash::HashMap;
 
 use super::{Allotment, AllottedSuite, Choice};
-use crate::report::Origin;
 use crate::test_id;
 
 impl Allotment {
-    /// The commit that it was planned for, if that is known not to be the one of `origin`.
-    pub fn other_commit(&self, origin: &Origin) -> Option<&str> {
-        self.commit.as_deref().filter(|commit| origin.commit.is_some() && !origin.is_of(commit))
-    }
-
     /// Whether the suite need not be started on the row.
     pub fn spares_suite(&self, suite: &str, row: &str) -> bool {
         let suite = self.suite(suite);

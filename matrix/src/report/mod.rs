@@ -212,6 +212,11 @@ impl Origin {
             || event == "merge_group"
     }
 
+    /// Whether the results are known not to be of `sha`, nor of its test merge.
+    pub fn rules_out(&self, sha: &str) -> bool {
+        self.commit.is_some() && !self.is_of(sha)
+    }
+
     /// Whether the results are of `sha`, or of its test merge.
     pub fn is_of(&self, sha: &str) -> bool {
         [&self.commit, &self.head].into_iter().flatten().any(|commit| commit == sha)

@@ -210,7 +210,10 @@ proptest! {
 #[test]
 fn a_plan_cannot_spare_everything() {
     assert_incomplete(&merged(&plan(&["", "", ""]), &["", "", ""]), "spares every row");
-    assert_incomplete(&merged(&plan(&["g.", "..", ".."]), &["p.", "", ""]), "never run");
+    assert_incomplete(
+        &merged(&plan(&["g.", "..", ".."]), &["p.", "", ""]),
+        "test_a.py::t1; the label",
+    );
 }
 
 #[test]

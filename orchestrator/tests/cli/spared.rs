@@ -85,7 +85,14 @@ fn a_second_check_takes_the_matrixs_allotment_only_if_the_config_has_a_budget() 
         .gpumatrix("publish m.gmx --dry-run --tier pr")
         .exits(4)
         .prints("this plan has no budget");
-    //BUDGET
+    project.configure(&rows, "budget: {pr: 25%}");
+    project.gpumatrix("publish m.gmx --dry-run --tier pr").exits(0).prints("33% of the cells ran");
+    project.gpumatrix("publish m.gmx --dry-run --tier nightly").exits(4);
+    // Reports do not say what was planned, so they are merged only with the plan itself.
+    project
+        .gpumatrix("merge reports --tier pr")
+        .exits(4)
+        .prints("use the --plan that the jobs ran under");
 }
 
 #[test]
