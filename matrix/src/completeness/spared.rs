@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use crate::matrix::{Cell, Column, Matrix, ResultId, RowIndex, Suite, TestResult};
+use crate::matrix::{Cell, Column, MAX_CELLS, Matrix, ResultId, RowIndex, Suite, TestResult};
 use crate::observation::{Observation, Outcome};
 use crate::plan::{Allotment, AllottedSuite, AllottedTests, Choice, Choices, Plan};
 use crate::problem::{Problem, ProblemKind};
@@ -26,7 +26,7 @@ pub(super) enum NoAllotment {
     #[error("there is no plan; merge with the --plan that the jobs ran under")]
     NoPlan,
     #[error(
-        "this plan has no budget; use the --plan that the jobs ran under, or give the tier a `budget` in the config"
+        "this plan has no budget; use the --plan that the jobs ran under. `publish --tier` takes a `budget` for that tier in the config"
     )]
     NoBudget,
     #[error("the plan is for another commit, {0}")]
@@ -38,7 +38,7 @@ pub(super) fn allotment(matrix: &Matrix, plan: Option<&Plan>) -> Result<Allotmen
     let plan = plan.ok_or(NoAllotment::NoPlan)?;
     let own = matrix.allotment.as_ref().filter(|_| plan.allows_budget);
     let allotment = plan.allotment.as_ref().or(own).ok_or(NoAllotment::NoBudget)?;
-    match allotment.other_commit(&matrix.origin) {
+    match allotment.commit.as_ref().filter(|commit| matrix.origin.rules_out(commit)) {
         Some(commit) => Err(NoAllotment::OtherCommit(one_line(commit, 64))),
         None => Ok(allotment.clone()),
     }
@@ -69,6 +69,11 @@ pub(super) fn refuse(matrix: &mut Matrix, why: &NoAllotment) {
 /// Makes `left_out` the spared cells of which no report could tell: those of suites that were not started, and
 /// of JUnit. The agent does tell, so a test that its report lacks was not collected.
 pub(super) fn fill(matrix: &mut Matrix, allotment: &Allotment) {
+    let tests: usize = matrix.suites.iter().map(|suite| suite.tests.len()).sum();
+    if tests.saturating_mul(matrix.rows.len()) > MAX_CELLS {
+        // No merge has made such a matrix.
+        return;
+    }
     let mut left_out = None;
     for suite in &mut matrix.suites {
         let Some(allotted) = allotment.suite(&suite.name) else { continue };
@@ -142,6 +147,14 @@ pub(super) fn check(matrix: &mut Matrix, allotment: &Allotment) {
         }
     }
     add(matrix, found);
+    let mut voting = matrix.rows.iter().filter(|row| row.votes());
+    if voting.all(|row| row.source.is_none() && row.problems.is_empty())
+        && matrix.problems.is_empty()
+        && !matrix.asks_for_no_rows
+    {
+        let message = "the plan spares every row that votes, so nothing shows that the tests pass";
+        matrix.problems.push(Problem::new(ProblemKind::LeftOut, message));
+    }
     for allotted in &allotment.suites {
         let problem = ran_nowhere(matrix, allotted).filter(|it| !matrix.problems.contains(it));
         matrix.problems.extend(problem);
