@@ -3,6 +3,8 @@
 //! A family's tests are dealt like cards, not drawn one by one. Each row gains credit by its chance with every test,
 //! and a test goes to the rows with the most, which then pay for it. So a few neighbours cover many rows.
 
+use std::f64::consts::GOLDEN_RATIO;
+
 use super::cells::Cells;
 use crate::plan::Choice;
 
@@ -13,11 +15,17 @@ const JITTER: f64 = 0.3;
 pub(super) struct Dice {
     seed: u64,
     rolls: u64,
+    /// The seed, if it is a number, as a pull request's is.
+    number: Option<u32>,
 }
 
 impl Dice {
     pub(super) fn new(seed: &str) -> Self {
-        Self { seed: xxhash_rust::xxh3::xxh3_64(seed.as_bytes()), rolls: 0 }
+        Self {
+            seed: xxhash_rust::xxh3::xxh3_64(seed.as_bytes()),
+            rolls: 0,
+            number: seed.parse().ok(),
+        }
     }
 
     /// Between 0 and 1.
@@ -25,6 +33,17 @@ impl Dice {
         self.rolls += 1;
         let bits = xxhash_rust::xxh3::xxh3_64_with_seed(&self.rolls.to_le_bytes(), self.seed);
         ((bits >> 12) as f64 + 0.5) / (1_u64 << 52) as f64
+    }
+
+    /// Rolls that lie evenly round a circle, which each next number turns by the golden angle.
+    ///
+    /// So over a few pull requests in a row, each of them has been the highest.
+    pub(super) fn in_turns(&mut self, count: usize) -> Vec<f64> {
+        let turn = self
+            .number
+            .map_or_else(|| self.roll(), |number| (f64::from(number) + 0.5) * GOLDEN_RATIO);
+        let places = Self::new("").shuffled(count).into_iter();
+        places.map(|place| (turn + place as f64 / count as f64).fract()).collect()
     }
 
     fn shuffled(&mut self, count: usize) -> Vec<usize> {

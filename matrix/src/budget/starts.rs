@@ -17,7 +17,9 @@ pub(super) fn choose(
     dice: &mut Dice,
 ) {
     // Sorting by this key draws without replacement, in proportion to the weight.
-    let keys: Vec<_> = rates.rows.iter().map(|rate| -dice.roll().ln() / rate.powi(3)).collect();
+    let rolls = dice.in_turns(cells.rows.len());
+    let keys: Vec<_> =
+        rates.rows.iter().zip(rolls).map(|(rate, roll)| -roll.ln() / rate.powi(3)).collect();
     let mut order: Vec<_> = (0..cells.rows.len()).collect();
     order.sort_by(|&a, &b| keys[a].total_cmp(&keys[b]));
 
