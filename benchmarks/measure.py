@@ -93,6 +93,22 @@ def growth() -> None:
     compare(merges, ratios=True)
 
 
+def budget() -> None:
+    os.environ["CI"] = "true"
+    for shape, runs in (Shape(64, 3600), 30), (Shape(92, 109_000), 3):
+        folder = Path(f"{shape.rows}x{shape.tests}")
+        folder.mkdir()
+        write_junit(folder / "junit", shape)
+        rows = [{"id": f"row-{row:04}", "startup": "1m"} for row in range(shape.rows)]
+        (folder / "gpumatrix.yml").write_text(json.dumps({"rows": rows, "history": "history"}))
+        config = f"--config {folder}/gpumatrix.yml"
+        for _ in range(runs):
+            once(f"gpumatrix merge {folder}/junit {config}")
+        plan = f"plan --budget 25% {config}"
+        each([f"{plan} -o plan.json", f"{plan} --format jsonl", f"cost {folder}/history --budget 25% {config}"], 3)
+        shutil.rmtree(folder)
+
+
 def run() -> None:
     Path("test_empty.py").write_text("".join(f"def test_{number}(): pass\n" for number in range(5000)))
     pytest = "python -m pytest -q -p no:randomly"
@@ -116,7 +132,7 @@ def sweep() -> None:
     compare({"100 rows: the work alone": alone, **ours}, 3)
 
 
-GROUPS = {group.__name__: group for group in (small, merge, rules, shapes, growth, run, sweep)}
+GROUPS = {group.__name__: group for group in (small, merge, rules, shapes, growth, budget, run, sweep)}
 for name in sys.argv[1:] or GROUPS:
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
