@@ -2,6 +2,7 @@
 //
 // 1. It installs the release that gpumatrix.yml names, and puts it first on PATH.
 // 2. With `args`, it runs that command. Without, it tells the later steps their row and where reports go.
+//    A test job also gets the budgeted plan, if `plan` has uploaded one in this run.
 // 3. The runner starts it again when the job ends, and it has gpumatrix upload those reports.
 
 import { spawn } from "node:child_process";
@@ -22,18 +23,22 @@ const FILES = new Map([
   ["linux arm64", "gpumatrix-linux-aarch64"],
   ["win32 x64", "gpumatrix-windows-x86_64.exe"],
 ]);
-const TALKS_TO_GITHUB = ["audit", "bot", "explain", "gate", "merge", "publish", "show", "wait"];
+const TALKS_TO_GITHUB = ["audit", "bot", "cost", "explain", "gate", "merge", "plan", "publish", "show", "wait"];
 const SYSTEM_CERTIFICATES = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 const NOT_GIVEN = "(not given)";
 const TRIES = 5;
 const MOST_REDIRECTS = 10;
 const TIMEOUT_MS = 30_000;
+const LONGEST_SETUP_MS = 6 * 3_600_000;
 
 const env = process.env;
 const isWindows = process.platform === "win32";
 const PROGRAM = isWindows ? "gpumatrix.exe" : "gpumatrix";
 /** This job's own folder. A persistent runner cannot always clear away what an earlier job's container left. */
 const HOME = env.GPUMATRIX_ACTION_HOME || path.join(env.RUNNER_TEMP ?? "", `gpumatrix-${randomUUID()}`);
+
+/** GitHub Enterprise Server has no artifact service. */
+const HAS_ARTIFACTS = Boolean(env.ACTIONS_RESULTS_URL);
 
 /** A failure that another try would not mend. */
 class Refusal extends Error {}
@@ -44,6 +49,7 @@ async function mainStep() {
   // The same script is the post step, and knows that by this.
   tell("GITHUB_STATE", "started", "true");
   tell("GITHUB_ENV", "GPUMATRIX_ACTION_HOME", HOME);
+  if (!env.GPUMATRIX_JOB_START) setForJob("GPUMATRIX_JOB_START", String(jobStart()));
   const words = split(input("args"));
   if (words.length > 0 && input("config")) words.unshift("--config", input("config"));
   const program = await install(configIn(words) ?? input("config"));
@@ -58,8 +64,11 @@ async function mainStep() {
   if (words.length > 0) {
     const command = words[0] === "--config" ? words[2] : words[words[0].startsWith("--config=") ? 1 : 0];
     if (TALKS_TO_GITHUB.includes(command) && input("token")) variables.GITHUB_TOKEN = input("token");
-    return run(program, words, variables, { usesArtifacts: command === "gate" });
+    if (command === "plan" && HAS_ARTIFACTS) variables.GPUMATRIX_SHARE_PLAN = "true";
+    if (command === "run") await fetchPlan(program, row, configIn(words));
+    return run(program, words, variables, { usesArtifacts: command === "gate" || command === "plan" });
   }
+  await fetchPlan(program, row, input("config"));
   const reports = path.join(HOME, "reports");
   // Of several uses in one job, the first uploads for all: its post step is the last to run.
   if (!fs.existsSync(reports)) {
@@ -70,6 +79,28 @@ async function mainStep() {
     tell("GITHUB_ENV", name, value);
   }
   return 0;
+}
+
+/**
+ * Sets GPUMATRIX_PLAN, to nothing for a full run. A value that the job already has stays, even an empty one.
+ * @param {string} program
+ * @param {string} row
+ * @param {string | undefined} config
+ */
+async function fetchPlan(program, row, config) {
+  if (env.GPUMATRIX_PLAN !== undefined || !HAS_ARTIFACTS) return;
+  const file = path.join(HOME, "plan.json");
+  fs.mkdirSync(HOME, { recursive: true });
+  const words = [...(config ? ["--config", config] : []), "fetch-plan", file, `--row=${row}`];
+  await once(spawn(program, words, { stdio: "inherit" }), "exit");
+  setForJob("GPUMATRIX_PLAN", isFile(file) ? file : "");
+}
+
+/** The runner makes `_actions` anew as a job starts, before it pulls an image. Not every file system says when. */
+function jobStart() {
+  const actions = path.join(required("RUNNER_TEMP"), "..", "_actions");
+  const made = fs.existsSync(actions) ? fs.statSync(actions).birthtimeMs : 0;
+  return Math.floor(Date.now() - made < LONGEST_SETUP_MS ? made : Date.now());
 }
 
 async function postStep() {
@@ -369,6 +400,16 @@ function required(name) {
 function tell(file, name, value) {
   const end = randomUUID();
   fs.appendFileSync(required(file), `${name}<<${end}\n${value}\n${end}\n`);
+}
+
+/**
+ * Sets a variable for this step and the later ones.
+ * @param {string} name
+ * @param {string} value
+ */
+function setForJob(name, value) {
+  env[name] = value;
+  tell("GITHUB_ENV", name, value);
 }
 
 /** @param {string} message */

@@ -11,6 +11,7 @@ pub mod compare;
 pub mod completeness;
 pub mod condition;
 pub mod config;
+pub mod cost;
 pub mod diagnostic;
 pub mod exit_status;
 pub mod facts;

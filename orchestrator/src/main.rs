@@ -52,10 +52,15 @@ enum Command {
     /// Be the action's post step
     #[command(hide = true)]
     Upload(commands::upload::Args),
+    /// For the action: fetch the budgeted plan of this job
+    #[command(hide = true)]
+    FetchPlan(commands::shared_plan::FetchArgs),
     /// Find stale xfails, tests that never run, and skips that are too broad
     Audit(audit::Args),
     /// Tell a test's verdict on every row, why, and since when
     Explain(explain::Args),
+    /// Show where the minutes go, and what a budget would have caught
+    Cost(commands::cost::Args),
     /// Run a tier on machines outside CI, over SSH, Slurm or any wrapper
     Sweep(commands::sweep::Args),
     /// Lint the config, with no hardware
@@ -86,8 +91,10 @@ fn main() -> ExitCode {
         Command::Publish(arguments) => publish::execute(&arguments, &config.load()?),
         Command::Gate(arguments) => commands::gate::execute(&arguments, &config.load()?),
         Command::Upload(arguments) => commands::upload::execute(&arguments),
+        Command::FetchPlan(arguments) => Ok(commands::shared_plan::fetch(&arguments, &config)),
         Command::Audit(arguments) => audit::execute(&arguments, &config.load()?),
         Command::Explain(arguments) => explain::execute(&arguments, &config.load()?),
+        Command::Cost(arguments) => commands::cost::execute(&arguments, &config.load()?),
         Command::Sweep(arguments) => commands::sweep::execute(&arguments, &config.load()?),
         Command::Check => check::execute(config.load_partial()?),
         Command::Init(arguments) => init::execute(&arguments),

@@ -3,6 +3,7 @@
 //! [`view`] decides what is worth saying, and [`markdown`] and [`text`] say it.
 
 pub mod annotations;
+pub mod cost;
 pub mod explanation;
 pub mod findings;
 mod html;

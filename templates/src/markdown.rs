@@ -22,7 +22,7 @@ macro_rules! templates {
 
 const BUILT_IN: &[(&str, &str)] = templates![
     "comment", "failures", "cause", "problems", "remark", "added", "rows", "grid", "fixed",
-    "drift", "issue", "news", "audit", "reply"
+    "drift", "issue", "news", "audit", "reply", "cost"
 ];
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]

@@ -89,7 +89,7 @@ fn musts(allotment: &Allotment) -> String {
     each.chain(["the start-up of their rows".to_owned()]).collect::<Vec<_>>().join(", ")
 }
 
-fn duration(ms: u64) -> String {
+pub(crate) fn duration(ms: u64) -> String {
     match ms / 1000 {
         ..120 => format!("{:.1} s", ms as f64 / 1000.0),
         seconds @ ..7200 => format!("{} min", seconds / 60),

@@ -1,6 +1,7 @@
 //! JSON Schemas of the files and outputs that other programs read.
 
 use gpumatrix_matrix::audit::Explanation;
+use gpumatrix_matrix::cost::Cost;
 use gpumatrix_matrix::facts::FactSheet;
 use gpumatrix_matrix::plan::Plan;
 use gpumatrix_matrix::report::Record;
@@ -11,7 +12,7 @@ use crate::json::{AuditSummary, CellResult, Summary};
 
 type Maker = fn() -> Value;
 
-pub const ALL: [(&str, Maker); 8] = [
+pub const ALL: [(&str, Maker); 9] = [
     ("config", gpumatrix_matrix::config::schema),
     ("facts", of::<FactSheet>),
     ("plan", of::<Plan>),
@@ -19,6 +20,7 @@ pub const ALL: [(&str, Maker); 8] = [
     ("summary", of::<Summary>),
     ("cell", of::<Cell>),
     ("audit", of::<AuditSummary>),
+    ("cost", of::<Cost>),
     ("explain", of::<Vec<Explanation>>),
 ];
 

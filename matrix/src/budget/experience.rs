@@ -146,7 +146,7 @@ impl PastColumn {
     }
 }
 
-fn is_complete(matrix: &Matrix, suite: &Suite, column: &Column) -> bool {
+pub(crate) fn is_complete(matrix: &Matrix, suite: &Suite, column: &Column) -> bool {
     let is_untold = |verdict| matches!(verdict, Verdict::NotRun | Verdict::LeftOut);
     !matrix.row(column).problems.iter().any(|problem| problem.concerns(&suite.name))
         && !matrix.results_in(column).any(|result| is_untold(result.verdict()))

@@ -24,6 +24,7 @@ mod starts;
 
 pub use changed::ChangedFiles;
 pub use experience::Experience;
+pub(crate) use experience::is_complete;
 
 use self::cells::Cells;
 use self::deal::Dice;

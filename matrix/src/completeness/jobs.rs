@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use super::Endings;
 use crate::matrix::Matrix;
+use crate::plan::MOST_JOBS;
 use crate::problem::{Problem, ProblemKind};
 use crate::verdict::Status;
 
@@ -66,7 +67,9 @@ pub fn check_jobs(
     let is_green = matrix.status_given(&standings) == Status::Passed;
     let (word, why) = match conclusion {
         Conclusion::Success => return,
-        Conclusion::Other("skipped") if matrix.asks_for_no_rows => return,
+        Conclusion::Other("skipped") if matrix.asks_for_no_rows || has_emptied_job(matrix) => {
+            return;
+        }
         // Whatever else is wrong, the stored matrix must show that it is not of a whole run.
         Conclusion::Other("cancelled") if !is_green => {
             ("cancelled", "so results may be missing".into())
@@ -85,6 +88,13 @@ pub fn check_jobs(
     };
     let message = format!("the test jobs ended as `{word}`, {why}");
     matrix.problems.push(Problem::new(ProblemKind::Infrastructure, message));
+}
+
+/// A workflow has a test job for every 256 rows, and a budget may leave the last with none.
+fn has_emptied_job(matrix: &Matrix) -> bool {
+    let idle = matrix.allotment.as_ref().map_or(0, |allotment| allotment.idle_rows.len());
+    let started = matrix.reported_rows().count();
+    started.div_ceil(MOST_JOBS) < (started + idle).div_ceil(MOST_JOBS)
 }
 
 impl JobsOfRows {

@@ -16,6 +16,7 @@ use gpumatrix_templates::plan as words;
 use miette::{bail, miette};
 use serde_json::json;
 
+use super::shared_plan;
 use crate::budget::BudgetArgs;
 
 #[derive(clap::Args)]
@@ -166,12 +167,15 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     let inputs = config.files().chain(file.iter().map(|file| file.path.as_path()));
     super::refuse_to_overwrite(arguments.output.as_deref(), inputs)?;
     let mut plan = arguments.selection.plan_of(file.as_ref(), config)?;
-    if matches!(arguments.format, Format::Github) {
+    if matches!(arguments.format, Format::Github) || shared_plan::is_wanted() {
         leave_to_sweeps(&mut plan);
     }
     arguments.budget.apply(&mut plan, config)?;
     if let Some(allotment) = &plan.allotment {
         say(words::spending(allotment));
+    }
+    if shared_plan::is_wanted() {
+        shared_plan::upload(&plan)?;
     }
     if let Some(path) = &arguments.output {
         write_whole(path, |out| write_json(out, &plan))?;

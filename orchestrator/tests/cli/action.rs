@@ -174,6 +174,24 @@ fn arguments_stay_text_and_tokens_go_only_where_they_are_needed() {
 
 #[test]
 #[ignore = "needs Node"]
+fn a_test_job_learns_its_start_and_fetches_its_plan_once() {
+    let mut step = Step::new();
+    let script = "#!/bin/sh\nif [ $1 = fetch-plan ]; then echo fetching; touch $2; else env; fi";
+    step.release.put(PROGRAM, script.as_bytes());
+    step.project.env("ACTIONS_RESULTS_URL", "http://127.0.0.1:1");
+    let run = step.run("run").exits(0).prints("fetching").stdout;
+    let [plan, start] =
+        ["GPUMATRIX_PLAN", "GPUMATRIX_JOB_START"].map(|it| step.told("GITHUB_ENV", it));
+    assert!(plan.ends_with("plan.json") && start.parse::<u64>().is_ok());
+    assert_has(&run, &[&format!("GPUMATRIX_PLAN={plan}"), &format!("GPUMATRIX_JOB_START={start}")]);
+    assert!(!run.contains("test-runtime-token"));
+
+    step.project.env("GPUMATRIX_PLAN", "").env("GPUMATRIX_JOB_START", "5");
+    assert!(!step.run("run").prints("GPUMATRIX_JOB_START=5\n").stdout.contains("fetching"));
+}
+
+#[test]
+#[ignore = "needs Node"]
 fn a_cancellation_reaches_the_command_whose_exit_code_is_the_steps() {
     let step = Step::new();
     let script = "#!/bin/sh\ntrap 'exit 3' INT\ntrap 'exit 4' TERM\necho $1 >started\nwhile sleep 0.05; do :; done";

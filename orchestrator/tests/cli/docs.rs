@@ -26,9 +26,10 @@ fn blocks(language: &str) -> Vec<String> {
     pages.iter().map(|name| page(name)).flat_map(of_page).collect()
 }
 
-/// The workflows that `workflows.rs` and `starters.rs` run under act.
-const RUN_UNDER_ACT: [&str; 3] = [
+/// The workflows that `workflows.rs`, `starters.rs` and `shared_plan.rs` run under act.
+const RUN_UNDER_ACT: [&str; 4] = [
     "examples/adopted/.github/workflows/ci.yml",
+    "examples/variants/budgeted.yml",
     "examples/variants/filtered.yml",
     "examples/variants/nightly.yml",
 ];

@@ -101,6 +101,7 @@ for document in text.splitlines() if sys.argv[1] in ('report', 'cell') else [tex
         ("summary", "merge report.jsonl --baseline matrix.gmx --format json"),
         ("cell", "show matrix.gmx --format jsonl"),
         ("audit", "audit matrix.gmx --format json"),
+        ("cost", "cost matrix.gmx --budget 25% --format json"),
         ("explain", "explain test matrix.gmx --format json"),
         ("facts", "probe --json"),
     ] {

@@ -1,7 +1,7 @@
 //! `gate`: all that the last job of a workflow does, in one step.
 //!
 //! 1. [`gather`] fetches the reports of every attempt, with what each job said of its own end.
-//! 2. They are merged under the plan, and held to the jobs' results and to the baseline.
+//! 2. They are merged under the plan, with the budget that the jobs ran under, and held to the jobs' results and to the baseline.
 //! 3. The matrix is uploaded, to be a later baseline and a fork's comment, and then published.
 //!
 //! Once the arguments are accepted, whatever goes wrong still ends in a comment that says so.
@@ -25,6 +25,7 @@ use super::baseline::BaselineArgs;
 use super::merge::RulesArgs;
 use super::plan::JobSelection;
 use super::publish::{self, PublishArgs, Publisher};
+use super::shared_plan;
 use super::upload::REPORT_ARTIFACTS;
 use crate::github::artifact_service::ArtifactService;
 use crate::github::event::Event;
@@ -50,7 +51,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Status> {
-    let plan = arguments.selection.plan(config)?;
+    let mut plan = arguments.selection.plan(config)?;
     let templates = super::templates(config)?;
     let artifact = &arguments.publish.artifact;
     if artifact.starts_with(REPORT_ARTIFACTS) {
@@ -67,7 +68,9 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         if is_silent && !plan.rows.is_empty() {
             inputs.problems.push(Problem::new(ProblemKind::Missing, NOTHING_UPLOADED));
         }
+        let shared = shared_plan::add_allotment(&service, &mut plan).await;
         let mut matrix = merged(inputs, files, &plan, config, &arguments.rules)?;
+        matrix.problems.extend(shared.problem(&matrix));
         let event = Event::from_environment();
         // The tracking issue is about whatever was tested, and a check is about this run's commit.
         if let Err(cause) = publish::check_commit(&matrix, &event)
