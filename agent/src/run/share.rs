@@ -16,7 +16,7 @@ pub(super) fn allotment(given: Option<&Path>, folder: &Path) -> miette::Result<O
     let Some(path) = path else { return Ok(None) };
     let Some(allotment) = load::plan(&path)?.allotment else { return Ok(None) };
     let origin = origin::detect(folder);
-    if let Some(planned) = allotment.commit.as_ref().filter(|commit| origin.rules_out(commit)) {
+    if let Some(planned) = origin.other_commit_of(&allotment) {
         bail!(
             help = "plan again for this commit, or run without the plan",
             "{} is a plan for commit {}, and this is {}",
@@ -66,6 +66,6 @@ impl<'a> Share<'a> {
             let seen = Observation::new(Outcome::LeftOut, "");
             report.write(Record::Result(Attempt { session, test, ms: 0, retry: false, seen }));
         }
-        report.write(Record::SessionEnd { session, exit: None });
+        report.write(Record::SessionEnd { session, exit: None, startup_ms: 0 });
     }
 }

@@ -79,11 +79,12 @@ fn a_tie_runs_whole_and_is_recorded_with_the_start_up() {
         &tied.replace("def test_c", "@pytest.mark.xdist_group('g')\ndef test_c"),
     );
     plan(&project, &IDS, "..d", false);
+    project.write("conftest.py", "import time\ntime.sleep(1)");
     project.env("GPUMATRIX_JOB_START", "1000").run("--plan plan.json -- pytest").exits(0);
     assert_eq!(project.read("started"), "acnew");
     let matrix = project.matrix();
     assert_eq!(matrix.suites[0].ties, [[0, 2]]);
-    assert!(matrix.suites[0].columns[0].startup_ms > 0);
+    assert!(matrix.suites[0].columns[0].startup_ms >= 1000);
     assert_eq!(matrix.rows[0].setup_ms, Some(u32::MAX));
 }
 
@@ -118,5 +119,11 @@ fn a_plan_of_another_commit_is_refused() {
     project.write("event.json", json!({"pull_request": {"head": {"sha": "aaa"}}}).to_string());
     let event = project.path("event.json");
     project.env("GITHUB_EVENT_PATH", event).run("--plan plan.json -- pytest").exits(0);
+    // The plan was made on the test merge, and the job has checked out the head.
+    project.write(
+        "plan.json",
+        project.read("plan.json").replace(r#""commit":"aaa""#, r#""commit":"merge","head":"aaa""#),
+    );
+    project.run("--plan plan.json -- pytest").exits(0).prints("2 deselected");
     project.run("--plan plan.json --row other -- pytest").exits(0).prints("4 passed");
 }

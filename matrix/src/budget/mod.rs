@@ -70,6 +70,7 @@ pub fn allot(
         budget: request.budget.to_string(),
         seed: request.seed.to_owned(),
         commit: request.commit.map(str::to_owned),
+        head: None,
         full_ms,
         budget_ms,
         planned_ms: cells.planned_ms(),

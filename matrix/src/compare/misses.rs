@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::matrix::{ChangeKind, Matrix, Note, NoteKind};
 use crate::plan::{AllottedTests, Choice};
 use crate::text::{counted, one_line};
-use crate::verdict::Verdict;
 
 /// The new failures of a full run. The caller offers earlier matrices, newest first.
 pub struct Misses {
@@ -25,8 +24,7 @@ impl Misses {
                     .push(change.test.clone());
             }
         }
-        let is_full = || matrix.tests_with(|it| it.verdict() == Verdict::LeftOut).is_empty();
-        (!open.is_empty() && is_full()).then_some(Self { open, notes: Vec::new() })
+        (!open.is_empty() && !matrix.has_spared_cells()).then_some(Self { open, notes: Vec::new() })
     }
 
     pub fn add(&mut self, earlier: &Matrix) {

@@ -38,7 +38,7 @@ pub(super) fn allotment(matrix: &Matrix, plan: Option<&Plan>) -> Result<Allotmen
     let plan = plan.ok_or(NoAllotment::NoPlan)?;
     let own = matrix.allotment.as_ref().filter(|_| plan.allows_budget);
     let allotment = plan.allotment.as_ref().or(own).ok_or(NoAllotment::NoBudget)?;
-    match allotment.commit.as_ref().filter(|commit| matrix.origin.rules_out(commit)) {
+    match matrix.origin.other_commit_of(allotment) {
         Some(commit) => Err(NoAllotment::OtherCommit(one_line(commit, 64))),
         None => Ok(allotment.clone()),
     }

@@ -45,7 +45,7 @@ pub fn import(
     if let Err(cause) = imported {
         report.write(Record::Problem(Problem::unreadable(path, cause)));
     }
-    report.write(Record::SessionEnd { session, exit: None });
+    report.write(Record::SessionEnd { session, exit: None, startup_ms: 0 });
     !failing.is_empty()
 }
 

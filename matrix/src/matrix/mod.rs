@@ -305,11 +305,20 @@ impl Matrix {
         self.results_in(column).any(|result| result.verdict() == Verdict::NotRun)
     }
 
+    /// Whether any cell is `left_out`. There are far fewer results than cells, so this is quick.
+    pub fn has_spared_cells(&self) -> bool {
+        self.results.iter().any(|result| result.verdict() == Verdict::LeftOut)
+    }
+
     pub fn has_spared_tests(&self, column: &Column) -> bool {
-        self.results_in(column).any(|result| result.verdict() == Verdict::LeftOut)
+        self.has_spared_cells()
+            && self.results_in(column).any(|result| result.verdict() == Verdict::LeftOut)
     }
 
     pub(crate) fn tests_spared_in(&self, column: &Column) -> usize {
+        if !self.has_spared_cells() {
+            return 0;
+        }
         self.results_in(column).filter(|result| result.verdict() == Verdict::LeftOut).count()
     }
 

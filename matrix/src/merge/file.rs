@@ -201,7 +201,7 @@ fn read(
         flaw.map(|flaw| flaw.to_string())
     };
     let flaw = flaw.map(|flaw| Problem::unreadable(&input.path, flaw));
-    let Builder { header, mut sessions, observations, mut problems, closing, startup, .. } =
+    let Builder { header, mut sessions, observations, mut problems, closing, startup_ms, .. } =
         builder;
     let Some(header) = header else {
         return Err(flaw
@@ -225,7 +225,7 @@ fn read(
     }
     let observations = observations.into_iter().collect();
     Ok(Some(ResultFile {
-        startup_ms: u32::try_from(startup.ms).unwrap_or(u32::MAX).saturating_add(header.probe_ms),
+        startup_ms: startup_ms.saturating_add(header.probe_ms),
         input,
         header,
         sessions,
@@ -245,26 +245,7 @@ struct Builder<'a> {
     traces: usize,
     problems: Vec<Problem>,
     closing: Option<Closing>,
-    startup: Startup,
-}
-
-/// Adds up the time before the first test of each session.
-#[derive(Default)]
-struct Startup {
-    ms: u64,
-    /// The latest session that has started a test, and when its latest test ended.
-    session: Option<u32>,
-    busy_until: u64,
-}
-
-impl Startup {
-    fn on_start(&mut self, session: u32, at: u64) {
-        if self.session < Some(session) {
-            self.session = Some(session);
-            self.ms = self.ms.saturating_add(at.saturating_sub(self.busy_until));
-        }
-        self.busy_until = at;
-    }
+    startup_ms: u32,
 }
 
 impl<'a> Builder<'a> {
@@ -278,7 +259,7 @@ impl<'a> Builder<'a> {
             traces: 0,
             problems: Vec::new(),
             closing: None,
-            startup: Startup::default(),
+            startup_ms: 0,
         }
     }
 
@@ -314,9 +295,8 @@ impl<'a> Builder<'a> {
                 session.ties.extend(ties);
                 session.files.extend(files);
             }
-            Record::Start { session, at, .. } => self.startup.on_start(session, at),
+            Record::Start { .. } => {}
             Record::Result(report::Attempt { session, test, ms, retry, seen }) => {
-                self.startup.busy_until = self.startup.busy_until.saturating_add(ms.into());
                 let observation = self.number(seen);
                 let session = self.session(session)?;
                 if test as usize >= session.names.len() {
@@ -325,7 +305,10 @@ impl<'a> Builder<'a> {
                 session.attempts.push(Attempt { test, observation, ms, retry });
             }
             Record::Problem(problem) => self.problems.push(problem),
-            Record::SessionEnd { session, .. } => self.session(session)?.is_closed = true,
+            Record::SessionEnd { session, startup_ms, .. } => {
+                self.session(session)?.is_closed = true;
+                self.startup_ms = self.startup_ms.saturating_add(startup_ms);
+            }
             Record::End(closing) => self.closing = Some(closing),
         }
         Ok(())

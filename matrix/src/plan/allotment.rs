@@ -14,6 +14,9 @@ pub struct Allotment {
     pub seed: String,
     /// The commit that it was planned for.
     pub commit: Option<String>,
+    /// The pull request's own commit, where that is a test merge. A job may check out either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<String>,
     /// What a full run costs by the history, what the budget allows, and what this plan costs. All count start-up.
     pub full_ms: u64,
     pub budget_ms: u64,

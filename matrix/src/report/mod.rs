@@ -17,7 +17,7 @@ pub use write::ReportWriter;
 use crate::exit_status::ExitStatus;
 use crate::facts::{Device, Facts};
 use crate::observation::{Observation, RealMatches};
-use crate::plan::Requirement;
+use crate::plan::{Allotment, Requirement};
 use crate::problem::Problem;
 use crate::rule::Rule;
 
@@ -73,6 +73,9 @@ pub enum Record {
     SessionEnd {
         session: u32,
         exit: Option<i32>,
+        /// From the start of the command, or the end of the session before, to its first test.
+        #[serde(default)]
+        startup_ms: u32,
     },
     End(Closing),
 }
@@ -212,9 +215,12 @@ impl Origin {
             || event == "merge_group"
     }
 
-    /// Whether the results are known not to be of `sha`, nor of its test merge.
-    pub fn rules_out(&self, sha: &str) -> bool {
-        self.commit.is_some() && !self.is_of(sha)
+    /// The commit that `allotment` is for, if the results are known to be of another.
+    /// A pull request's head and its test merge count as one.
+    pub fn other_commit_of<'a>(&self, allotment: &'a Allotment) -> Option<&'a str> {
+        let mut planned = allotment.commit.iter().chain(&allotment.head);
+        let is_other = self.commit.is_some() && !planned.any(|sha| self.is_of(sha));
+        allotment.commit.as_deref().filter(|_| is_other)
     }
 
     /// Whether the results are of `sha`, or of its test merge.

@@ -178,11 +178,12 @@ impl BudgetArgs {
         let commit = run.origin.commit.as_deref();
         let number = run.origin.pull_request.map(|number| number.to_string());
         let seed = self.seed.as_deref().or(number.as_deref()).or(commit).unwrap_or_default();
-        Ok(budget::allot(
+        let allotment = budget::allot(
             experience,
             plan,
             config,
             &Request { budget, seed, commit, changed: &changed },
-        )?)
+        )?;
+        Ok(Allotment { head: run.origin.head.clone(), ..allotment })
     }
 }

@@ -8,7 +8,7 @@ use gpumatrix_matrix::completeness::{self, Conclusion, Endings, JobsOfRows};
 use gpumatrix_matrix::config::{Config, parse_name};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
-use gpumatrix_matrix::verdict::{Status, Verdict};
+use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::markdown::{COMMENT_BYTES, Templates};
 use miette::{bail, miette};
 
@@ -303,9 +303,7 @@ impl Publisher<'_> {
             _ if self.keeps_issue() && self.matrix.is_partial => {
                 say("--where left rows out of this matrix, so the tracking issue is left as it is");
             }
-            _ if self.keeps_issue()
-                && !self.matrix.tests_with(|it| it.verdict() == Verdict::LeftOut).is_empty() =>
-            {
+            _ if self.keeps_issue() && self.matrix.has_spared_cells() => {
                 say(
                     "a budget left tests out of this matrix, so the tracking issue is left as it is",
                 );

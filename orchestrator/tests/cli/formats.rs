@@ -36,6 +36,26 @@ fn the_files_of_version_2_open_whole() {
 }
 
 #[test]
+fn the_files_of_a_budgeted_run_open_whole() {
+    let project = Project::new();
+    project
+        .tool("cp", concat!("-r ", env!("CARGO_MANIFEST_DIR"), "/tests/cli/samples/2/budget/. ."));
+    project.gpumatrix("merge h100.jsonl t4.jsonl --plan plan.json -o merged.gmx").exits(0);
+    for file in ["matrix.gmx", "merged.gmx"] {
+        project
+            .gpumatrix(&format!("show {file}"))
+            .exits(0)
+            .prints("spared 4 of 6 cells, and 1 row started no job");
+        let matrix = gpumatrix_host::load::matrix(&project.path(file)).unwrap();
+        assert_eq!(
+            (matrix.rows[0].setup_ms, matrix.suites[0].columns[0].startup_ms),
+            (Some(60_000), 500)
+        );
+        assert_eq!(matrix.suites[0].files["sum.cc"], [0, 1]);
+    }
+}
+
+#[test]
 fn a_newer_version_is_refused_by_name() {
     let project = samples();
     for name in ["report.jsonl", "plan.json"] {

@@ -41,11 +41,16 @@ enum Fate {
     Stale,
     /// Only a passing one from somebody's desk arrives.
     Local,
+    /// Its tests were left out, by a plan that the merge does not have.
+    LeftOut,
 }
 
 impl Fate {
     fn is_good(self) -> bool {
-        !matches!(self, Self::Fails | Self::Lost | Self::CutOff(_) | Self::Stale | Self::Local)
+        !matches!(
+            self,
+            Self::Fails | Self::Lost | Self::CutOff(_) | Self::Stale | Self::Local | Self::LeftOut
+        )
     }
 }
 
@@ -80,7 +85,7 @@ fn attempt() -> impl Strategy<Value = Attempt> {
     };
     let any = prop_oneof![
         8 => good(),
-        4 => select(vec![Fate::Fails, Fate::Lost, Fate::Stale, Fate::Local]),
+        4 => select(vec![Fate::Fails, Fate::Lost, Fate::Stale, Fate::Local, Fate::LeftOut]),
         1 => (1..600_usize).prop_map(Fate::CutOff),
     ];
     let all = |fate: BoxedStrategy<Fate>| prop::array::uniform3(prop::array::uniform2(fate));
@@ -159,6 +164,7 @@ fn write(project: &Project, folder: &str, fleet: &[Vec<Attempt>]) {
                     }
                     Fate::BesideALocalFailure => vec![own(false), local(true)],
                     Fate::Fails => vec![own(true)],
+                    Fate::LeftOut => vec![own(false).replace("passed", "left_out")],
                     Fate::Lost => Vec::new(),
                     Fate::CutOff(lost) => vec![cut(&own(false), lost)],
                     Fate::Stale => vec![stale(false)],

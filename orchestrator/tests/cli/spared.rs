@@ -122,13 +122,30 @@ fn a_full_run_says_which_new_failures_a_budget_had_spared() {
             report_full(origin, failed("wrong"));
             let summary = merge("--format json").exits(1).json();
             let notes = summary["notes"].as_array().unwrap();
-            let mut noted: Vec<_> =
+            let mut spared_on: Vec<_> =
                 notes.iter().map(|note| note["row"].as_str().unwrap()).collect();
-            noted.sort_by_key(|id| rows.iter().position(|row| row.id == *id));
-            assert_eq!(noted, [&rows[1].id, &rows[2].id], "{history}");
+            spared_on.sort_by_key(|id| rows.iter().position(|row| row.id == *id));
+            assert_eq!(spared_on, [&rows[1].id, &rows[2].id], "{history}");
             project
                 .gpumatrix("show m.gmx --format markdown")
                 .prints("run of pull request 7 at abc had spared the cell");
         }
     }
+}
+
+#[test]
+fn imported_junit_has_its_spared_cells_filled_in() {
+    let project = Project::new();
+    let rows = planned(&project);
+    let plan: Value = serde_json::from_str(&project.read("plan.json")).unwrap();
+    for (row, test) in rows.iter().zip(plan["allotment"]["suites"][0]["tests"].as_array().unwrap())
+    {
+        let (class, name) = gpumatrix_matrix::test_id::junit_parts(test.as_str().unwrap());
+        project.write(
+            "out.xml",
+            format!(r#"<testsuite><testcase classname="{class}" name="{name}"/></testsuite>"#),
+        );
+        project.gpumatrix(&format!("import --row {} -o imported out.xml", row.id)).exits(0);
+    }
+    project.gpumatrix("merge imported --plan plan.json").exits(0).prints("2 passed, 4 left out");
 }

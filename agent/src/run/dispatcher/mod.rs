@@ -307,7 +307,10 @@ impl<'a> Dispatcher<'a> {
                     None => Wait::NextTest(self.now),
                 });
             }
-            ProcessEvent::Started(key, phase) => self.on_started(id, &key, phase),
+            ProcessEvent::Started(key, phase) => {
+                self.sessions.note_start(process.session, self.now);
+                self.on_started(id, &key, phase);
+            }
             ProcessEvent::Entered(phase) => {
                 if let Some(attempt) = &mut process.attempt {
                     attempt.phase = phase;
@@ -408,6 +411,7 @@ impl<'a> Dispatcher<'a> {
                 self.out.record(Record::SessionEnd {
                     session: session.tests.number,
                     exit: session.exit,
+                    startup_ms: session.startup.unwrap_or_default().as_millis() as u32,
                 });
             }
         }

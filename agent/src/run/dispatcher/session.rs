@@ -52,6 +52,8 @@ pub(super) struct Session<'a> {
     pub(super) lacks_results: bool,
     pub(super) has_lost_a_process: bool,
     pub(super) last_heard: Time,
+    /// How long it took to get to its first test.
+    pub(super) startup: Option<Time>,
     /// The harness's own status, from the last process that gave one.
     pub(super) exit: Option<i32>,
 }
@@ -147,6 +149,12 @@ impl<'a> Sessions<'a> {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Session<'a>> {
         self.0.iter()
+    }
+
+    /// Call it when a test starts. A session's start-up begins where the one before it was last heard.
+    pub(super) fn note_start(&mut self, id: SessionId, now: Time) {
+        let began = self.0[..id.0].last().map_or(Time::ZERO, |before| before.last_heard);
+        self[id].startup.get_or_insert(now.saturating_sub(began));
     }
 
     pub(super) fn take(&mut self, id: SessionId) -> Session<'a> {
