@@ -225,9 +225,20 @@ function releaseIn(file) {
   const start = body[indent] === "{" ? String.raw`[{,]\s*${key}(?=\s*["']?http)` : `^ {${indent}}${key}`;
   const gap = String.raw`[ \t]*(?:[>|][-+]?)?(?:[ \t]*\n {${indent + 1},})?`;
   const found = new RegExp(String.raw`${start}${gap}(?:"(.*?)"|'(.*?)'|([^\s,}]*))`, "m").exec(body);
+  if (!found && /^\s*<<\s*:/m.test(body) && new RegExp(String.raw`${key}\s*["']?http`).test(body)) {
+    throw new Error(`the action does not follow \`<<\`, so write \`release\` at the top level of ${file}`);
+  }
   if (!found) return undefined;
   const release = found[1] ?? found[2] ?? found[3];
   if (!release) throw new Error(`\`release\` in ${file} is empty`);
+  if (
+    text
+      .split(release)
+      .slice(1)
+      .some((rest) => /^["']?[ \t]+#\s*sha256=/i.test(rest))
+  ) {
+    throw new Error(`in ${file}, #sha256= is a comment and pins nothing: leave no space after the URL`);
+  }
   return release;
 }
 

@@ -205,6 +205,7 @@ pub(crate) async fn read(
     place: &str,
     last: usize,
     unmerged: bool,
+    config: &Config,
     mut visit: impl FnMut(Matrix),
 ) -> miette::Result<()> {
     let kind = HistoryPlace::of(place);
@@ -217,7 +218,7 @@ pub(crate) async fn read(
             .iter()
             .take(last)
         {
-            match github.merged_matrix_in(artifact).await {
+            match github.merged_matrix_in(artifact, &config.trusted_dispatch).await {
                 Ok(Some(matrix)) => visit(matrix),
                 Ok(None) => {}
                 Err(error) => say(format_args!("passing over {error}")),

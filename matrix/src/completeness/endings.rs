@@ -55,7 +55,8 @@ impl Endings {
 
     /// Whether a job that did not succeed may have run again, and only the jobs' names can tell.
     pub fn needs_names(&self) -> bool {
-        self.unsuccessful().into_iter().any(|ending| {
+        // Counting is not enough: a twin that lost its runner has left no ending.
+        self.all.iter().filter(|it| !it.is_success()).any(|ending| {
             self.like(ending)
                 .iter()
                 .any(|other| other.attempt > ending.attempt && other.id.is_some())
@@ -72,7 +73,7 @@ impl Endings {
         for other in self.like(ending) {
             *by_attempt.entry(other.attempt).or_default() += 1;
         }
-        let twins = by_attempt[&ending.attempt];
+        let twins = by_attempt.range(..=ending.attempt).map(|(_, &count)| count).max().unwrap_or(1);
         by_attempt.iter().any(|(&attempt, &count)| attempt > ending.attempt && count >= twins)
     }
 

@@ -31,7 +31,7 @@ use crate::facts::Facts;
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
-use values::{Command, Name, RawCondition};
+use values::{Command, Name, RawCondition, WorkflowName};
 
 const DEFAULT_SUITE: &str = "default";
 
@@ -56,6 +56,8 @@ mapping! {
         acknowledged: Vec<ListedSkips>,
         /// Where matrices are kept: a folder, s3://BUCKET/PREFIX or artifacts:[NAME].
         history: String,
+        /// The workflow files whose dispatched runs test only merged code. Their artifacts count as those of pushes do.
+        trusted_dispatch: Vec<WorkflowName>,
         /// The settings of `sweep`.
         sweep: launch::SweepSection,
         /// A folder of templates that replace the built-in ones.
@@ -87,6 +89,8 @@ pub struct Config {
     pub acknowledged: Vec<ListedSkips>,
     /// Where matrices are kept, unless a command says otherwise.
     pub history: Option<String>,
+    /// The names of the workflow files whose dispatched runs test only merged code.
+    pub trusted_dispatch: Vec<String>,
     pub sweep: SweepSettings,
     /// A folder of templates that replace the built-in ones.
     pub templates: Option<PathBuf>,
@@ -151,6 +155,12 @@ impl Config {
                 HistoryPlace::Folder(own) => folder.join(own).display().to_string(),
                 _ => place,
             }),
+            trusted_dispatch: sections
+                .trusted_dispatch
+                .into_iter()
+                .flatten()
+                .map(|it| it.0)
+                .collect(),
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),
         };

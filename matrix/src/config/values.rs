@@ -50,6 +50,23 @@ impl Typed for Name {
     }
 }
 
+/// The name of a file in `.github/workflows`.
+pub(super) struct WorkflowName(pub(super) String);
+
+impl Typed for WorkflowName {
+    fn read(node: &Node) -> Result<Self, SpanError> {
+        let name = node.text()?;
+        if name.contains('/') || !matches!(name.rsplit_once('.'), Some((_, "yml" | "yaml"))) {
+            return Err(node.error("expected the name of a workflow's file, such as test.yaml"));
+        }
+        Ok(Self(name.to_owned()))
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+}
+
 /// The name of an environment variable.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct VariableName(pub(super) String);

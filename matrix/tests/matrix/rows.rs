@@ -20,6 +20,10 @@ fn files(path: &Path) -> Result<String, FileError> {
         "ci.yml" => {
             "jobs: {a: {strategy: {matrix: {cuda: [12.9, 13.0], debug: [True]}}}, b: {strategy: {matrix: {x: [y]}}}}"
         }
+        "modes.yml" => "{linux: [{GPU: l4}], windows: [{GPU: l4, MODE: tcc}]}",
+        "beside.yml" => "{include: [{GPU: l4}, {GPU: h100}], pythons: [a, b]}",
+        "objects.yml" => "{gpu: [l4, t4], cfg: [{a: x}], include: [{gpu: h100}]}",
+        "strategy.yml" => "strategy: {matrix: {gpu: [l4, t4], cfg: [{a: x}]}}",
         "loop.yml" => "rows: loop.yml",
         _ => return Err(FileError::new(path, "not there")),
     };
@@ -283,4 +287,29 @@ suites: {big: {when: row.GPU == \"h100\"}, pair: {when: gpu.count > 1}, new: {wh
             "row l4: the `when` of each of "
         ]
     );
+}
+
+#[test]
+fn no_row_or_axis_of_a_file_is_dropped_in_silence() {
+    assert_eq!(
+        jobs("{smoke: {gpu: [l4]}, nightly: {gpu: [t4]}, tools: {pip: [a]}}"),
+        "gpu=l4\ngpu=t4"
+    );
+    assert_eq!(ids(&config("rows: objects.yml").rows), ["x-l4", "x-t4", "h100"]);
+    assert_eq!(ids(&config("rows: strategy.yml").rows), ["x-l4", "x-t4"]);
+    let stray = given("{gpu: [l4], py: a, include: [{gpu: t4}]}", &Config::default());
+    assert!(stray.unwrap_err().contains("this needs a list"));
+
+    let lost = Config::parse("rows: beside.yml", Path::new("gpumatrix.yml"), files);
+    assert!(lost.unwrap_err().to_string().contains("makes no row"));
+    // There is no doubt about what GitHub does with a workflow.
+    let matrix = "{py: [a], include: [{GPU: l4}, {GPU: t4}]}";
+    assert_eq!(jobs(&format!("jobs: {{t: {{strategy: {{matrix: {matrix}}}}}}}")), "GPU=t4 py=a");
+}
+
+#[test]
+fn a_job_is_a_row_of_its_own_platform_though_another_has_more_of_its_keys() {
+    let (rows, job) = (config("rows: modes.yml"), r#"{"GPU": "l4", "MODE": "tcc"}"#);
+    assert_eq!(rows.row(job, Some("Linux"), files).unwrap().id, rows.rows[0].id);
+    assert_eq!(rows.row(job, Some("Windows"), files).unwrap().id, rows.rows[1].id);
 }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use gpumatrix_host::console::say;
 use gpumatrix_matrix::compare::BaselineSearch;
+use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 
 use super::{AT_LIMIT, Base, MOST_OPENED};
@@ -27,8 +28,9 @@ pub(crate) async fn compare(
     name: &str,
     base: Base<'_>,
     matrix: &Matrix,
+    config: &Config,
 ) -> Result<Option<Changes>, String> {
-    compare_and_visit(github, name, base, matrix, &mut drop).await
+    compare_and_visit(github, name, base, matrix, config, &mut drop).await
 }
 
 /// The same, and gives each baseline to `visit`.
@@ -37,11 +39,13 @@ pub(crate) async fn compare_and_visit(
     name: &str,
     base: Base<'_>,
     matrix: &Matrix,
+    config: &Config,
     visit: &mut dyn FnMut(Matrix),
 ) -> Result<Option<Changes>, String> {
     let mut walk = Walk {
         github,
         base,
+        trusted_dispatch: &config.trusted_dispatch,
         search: BaselineSearch::new(matrix, PATIENCE),
         visit,
         listing: github.list_artifacts("actions", name),
@@ -67,6 +71,7 @@ pub(crate) async fn compare_and_visit(
 struct Walk<'a> {
     github: &'a GitHub,
     base: Base<'a>,
+    trusted_dispatch: &'a [String],
     search: BaselineSearch<'a>,
     visit: &'a mut dyn FnMut(Matrix),
     listing: Listing<'a>,
@@ -159,10 +164,7 @@ impl Walk<'_> {
             Ok(run) => run,
             Err(error) => return self.trouble(&error),
         };
-        if !run.is_push_or_schedule() {
-            say(format_args!(
-                "passing over artifact {key}: it is of neither a push nor a schedule"
-            ));
+        if !run.vouches_for(&artifact, self.trusted_dispatch) {
             self.search.rule_out(&key);
         } else if run.was_cancelled_before(&artifact) {
             self.search.rule_out(&key);
@@ -187,12 +189,20 @@ impl Walk<'_> {
         self.github.workflow_run(artifact.run()).await
     }
 
-    /// Its matrix, unless that is unreadable, of a pull request that ran from the branch, or of this run.
+    /// Its matrix, unless that is unreadable, of code that the tested commit lacks, or of this run.
     async fn open(&mut self, artifact: &Artifact) -> Option<Matrix> {
         self.opened += 1;
         let matrix =
             self.github.matrix_in(artifact).await.map_err(|error| self.trouble(&error)).ok()?;
         let origin = &matrix.origin;
+        // A dispatched run is listed under its branch's tip, whatever commit it was told to test.
+        if origin.event.as_deref() == Some("workflow_dispatch")
+            && let Some((ancestry, tested)) =
+                self.base.ancestry.as_mut().zip(origin.commit.as_ref())
+            && !ancestry.contains(tested).await.map_err(|error| self.trouble(&error)).ok()?
+        {
+            return None;
+        }
         (origin.pull_request.is_none() && !self.base.is_not_before(origin)).then_some(matrix)
     }
 

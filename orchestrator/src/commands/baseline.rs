@@ -66,6 +66,7 @@ impl Baseline {
         &self,
         matrix: &mut Matrix,
         plan: Option<&Plan>,
+        config: &Config,
     ) -> Status {
         if let Some(baseline) = &self.given {
             let changes = Changes::between(baseline, matrix);
@@ -78,7 +79,7 @@ impl Baseline {
             check_baseline(matrix, search.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
             let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
-            let search = baseline::artifacts::compare(github, name, base, matrix).await;
+            let search = baseline::artifacts::compare(github, name, base, matrix, config).await;
             check_baseline(matrix, search.map_err(say), plan);
         }
         match &self.store {

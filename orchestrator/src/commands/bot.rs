@@ -121,6 +121,7 @@ impl Bot<'_> {
             MATRIX_ARTIFACT,
             base,
             &matrix,
+            self.config,
             visit,
         );
         if let Err(cause) = search.await {

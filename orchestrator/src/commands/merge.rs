@@ -99,7 +99,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             // The run that chose the reports answers for them.
             matrix.origin.run_id = own_runs.first().copied().or(matrix.origin.run_id);
         }
-        let kept = baseline.compare_and_store(&mut matrix, plan.as_ref()).await;
+        let kept = baseline.compare_and_store(&mut matrix, plan.as_ref(), config).await;
         Ok((matrix, kept))
     })?;
     if let Some(path) = &arguments.output {

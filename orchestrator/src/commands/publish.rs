@@ -332,10 +332,15 @@ impl Publisher<'_> {
             return Ok(());
         }
         let base = Base::of(&self.matrix, Some(github), self.event, pull).await;
-        let search =
-            baseline::artifacts::compare(github, &self.arguments.artifact, base, &self.matrix)
-                .await
-                .map_err(say);
+        let search = baseline::artifacts::compare(
+            github,
+            &self.arguments.artifact,
+            base,
+            &self.matrix,
+            self.config,
+        )
+        .await
+        .map_err(say);
         let plan = plan.load(self.config)?;
         completeness::check_baseline(&mut self.matrix, search, plan.as_ref());
         Ok(())

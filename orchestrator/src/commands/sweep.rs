@@ -90,7 +90,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             is_one_job: false,
         };
         let mut matrix = Matrix { origin, ..reports::merge(inputs, &options)? };
-        let kept = baseline.compare_and_store(&mut matrix, Some(&plan)).await;
+        let kept = baseline.compare_and_store(&mut matrix, Some(&plan), config).await;
         Ok((matrix, kept))
     })?;
     let saved = files::save_matrix(&matrix, &folder.matrix()).map(|()| {

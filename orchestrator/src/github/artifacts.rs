@@ -127,19 +127,18 @@ impl GitHub {
         Ok(found)
     }
 
-    /// `None` unless it is of a push or a schedule.
+    /// `None` unless it is of a push, a schedule or a `trusted` workflow's dispatch.
     pub(crate) async fn merged_matrix_in(
         &self,
         artifact: &Artifact,
+        trusted: &[String],
     ) -> Result<Option<Matrix>, ApiError> {
-        if !self.workflow_run(artifact.run()).await?.is_push_or_schedule() {
-            say(format_args!(
-                "passing over artifact {}: it is of neither a push nor a schedule",
-                artifact.id
-            ));
+        let run = self.workflow_run(artifact.run()).await?;
+        if !run.vouches_for(artifact, trusted) {
             return Ok(None);
         }
-        self.matrix_in(artifact).await.map(Some)
+        let matrix = self.matrix_in(artifact).await?;
+        Ok((!run.is_dispatched() || !matrix.origin.is_proposal()).then_some(matrix))
     }
 
     /// The matrix in the first of `artifacts`. If that is damaged, an older one must not speak for it.

@@ -1,5 +1,6 @@
 //! Workflow runs: what started them, and how they ended.
 
+use gpumatrix_host::console::say;
 use serde::Deserialize;
 
 use super::artifacts::Artifact;
@@ -19,14 +20,31 @@ struct Page {
 pub(crate) struct WorkflowRun {
     pub(crate) id: u64,
     event: String,
+    /// That of its workflow's file, perhaps with `@REF`.
+    path: Option<String>,
     conclusion: Option<String>,
     updated_at: Option<String>,
 }
 
 impl WorkflowRun {
-    /// Whether it tested its own branch. A dispatched run is listed under the default one, but may have run a pull request's code.
-    pub(crate) fn is_push_or_schedule(&self) -> bool {
-        self.event == "push" || self.event == "schedule"
+    /// Whether it tested its own branch. If not, the log says that `artifact` is passed over.
+    ///
+    /// A dispatched run is listed under a branch but may have run a pull request's code, unless its workflow is `trusted`.
+    pub(crate) fn vouches_for(&self, artifact: &Artifact, trusted: &[String]) -> bool {
+        let file = self.path.as_deref().and_then(|path| path.strip_prefix(".github/workflows/"));
+        let file = file.and_then(|file| file.split('@').next());
+        let why = match self.event.as_str() {
+            "push" | "schedule" => return true,
+            _ if !self.is_dispatched() => "it is of neither a push nor a schedule",
+            _ if trusted.iter().any(|name| Some(name.as_str()) == file) => return true,
+            _ => "it is of a dispatched run, whose workflow is not under `trusted_dispatch`",
+        };
+        say(format_args!("passing over artifact {}: {why}", artifact.id));
+        false
+    }
+
+    pub(crate) fn is_dispatched(&self) -> bool {
+        self.event == "workflow_dispatch"
     }
 
     /// Whether it had been cancelled when it uploaded `artifact`.
@@ -35,7 +53,7 @@ impl WorkflowRun {
     pub(crate) fn was_cancelled_before(&self, artifact: &Artifact) -> bool {
         let ended = self.updated_at.as_deref().and_then(seconds);
         let went_on = ended.zip(artifact.time()).is_some_and(|(ended, uploaded)| {
-            self.event == "schedule" && ended > uploaded + SECONDS_TO_CANCEL
+            self.event != "push" && ended > uploaded + SECONDS_TO_CANCEL
         });
         self.conclusion.as_deref() == Some("cancelled") && !went_on
     }

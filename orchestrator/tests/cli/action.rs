@@ -292,3 +292,13 @@ fn a_root_with_no_shell_and_no_certificates_installs_and_uploads() {
     step.project.tool("/usr/sbin/chroot", in_root).says("uploaded 1 report");
     assert_eq!(service.names().len(), 1);
 }
+
+#[test]
+#[ignore = "needs Node"]
+fn a_release_or_a_pin_that_the_action_would_overlook_is_refused() {
+    let step = Step::new();
+    let (url, pin) = (&step.release.url, "0".repeat(64));
+    step.install_from(&format!("{url} #sha256={pin}")).exits(2).prints("no space");
+    step.project.write("gpumatrix.yml", format!("x-a: &a {{release: '{url}'}}\n<<: *a"));
+    step.run("check").exits(2).prints("`<<`");
+}

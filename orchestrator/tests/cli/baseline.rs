@@ -473,3 +473,42 @@ fn a_forks_run_that_never_started_gets_no_verdict_and_a_cancelled_one_is_red() {
     assert_eq!(mock.ours().len(), 1);
     assert!(mock.state().posted["check-runs"].iter().all(|run| run["conclusion"] == "failure"));
 }
+
+#[test]
+fn a_dispatched_run_counts_only_if_the_config_names_its_workflow() {
+    let mut repository = Repository::new("artifacts:");
+    let merged = repository.advance();
+    let tip = repository.advance();
+    let unmerged = repository.commit(&[&tip]);
+    // All are listed under the tip, whatever they have checked out.
+    for (tested, path, pull) in [
+        (&merged, ".github/workflows/night.yml@main", None),
+        (&tip, ".github/workflows/other-night.yml", None),
+        (&tip, ".github/workflows/night.yml", Some(7)),
+        (&unmerged, ".github/workflows/night.yml", None),
+    ] {
+        repository.on("workflow_dispatch", json!({}), "refs/heads/main", &tip);
+        let origin = json!({"commit": tested, "branch": "main", "event": "workflow_dispatch", "pull_request": pull});
+        repository.report(origin, &[Well]);
+        repository.merge("");
+        let matrix = repository.project.bytes("matrix.gmx");
+        let mut state = repository.mock.state();
+        let run = state.upload_run(&matrix, "main", &tip);
+        (run["event"], run["path"]) = (json!("workflow_dispatch"), json!(path));
+    }
+    assert_eq!(repository.pull_request_on_tip(&[Shrunk]).baselines(1), ["none"]);
+    let project = &repository.project;
+    project.gpumatrix("audit artifacts:").says("artifact 0").says("trusted_dispatch");
+
+    let rows = project.read("gpumatrix.yml");
+    project.write("gpumatrix.yml", format!("{rows}\ntrusted_dispatch: [night.yml]"));
+    let gate = repository.merge("");
+    assert_eq!((gate.code, gate.baselines(1)), (4, vec![&*merged]));
+    project.gpumatrix("audit artifacts:").exits(0).says("artifact 1");
+    let requests = repository.mock.state().requests.clone();
+    assert!(!requests.iter().any(|line| line.contains("/blob/1")), "{requests:?}");
+    project.gpumatrix("audit artifacts:").prints("2 runs");
+
+    project.write("gpumatrix.yml", "trusted_dispatch: [nightly]");
+    project.gpumatrix("check").exits(2).says("the name of a workflow's file");
+}

@@ -330,3 +330,42 @@ fn without_the_artifact_service_the_gate_says_what_to_use() {
         .exits(2)
         .says("GitHub Enterprise Server has none");
 }
+
+#[test]
+fn the_rerun_of_a_twin_does_not_clear_a_job_that_failed_by_itself() {
+    // Both passed, and then each was run again alone. Without names, both must run again.
+    let mut run = Run::new("rows: [{id: a}]");
+    run.pass(&["a", "a"]);
+    run.attempt = 2;
+    run.job("a", Some(passed()), "failure").exits(0);
+    run.attempt = 3;
+    run.pass(&["a"]);
+    run.gate("").exits(4).prints("in attempt 2");
+
+    // The first twin lost its runner, and so left nothing. Only it is run again.
+    for (name, code) in [("first / test", 4), ("second / test", 0)] {
+        let mut run = Run::new("rows: [{id: a}]");
+        run.job("a", Some(failed("wrong")), "failure").exits(0);
+        run.attempt = 2;
+        run.pass(&["a"]);
+        run.github.state().jobs =
+            vec![ended_job(1, "second / test", "failure"), ended_job(2, name, "success")];
+        run.gate("").exits(code);
+    }
+}
+
+#[test]
+fn with_own_rules_the_configs_rules_have_no_say_and_its_rows_do() {
+    let mut run = Run::new("rows: [{id: a}]\nrules: [{tests: '*test_it', xfail: true}]");
+    run.job("a", Some(failed("wrong")), "success").exits(0);
+    run.gate("").exits(0);
+    run.gate("--own-rules").exits(1);
+    run.show_uploaded().exits(1);
+
+    let mut run = Run::new(&format!("{ROWS}\nrules: [{{tests: '*test_it', xfail: true}}]"));
+    run.pass(&["a"]);
+    run.gate("--own-rules").exits(4).prints("no report");
+    run.pass(&["b"]);
+    run.gate("--own-rules").exits(0);
+    run.gate("").exits(3);
+}

@@ -7,6 +7,8 @@
 //!
 //! Keys and text match in any letter case. Unlike on GitHub, 3.1 does not match 3.10.
 
+use std::collections::HashSet;
+
 use super::set::MAX_ROWS;
 use crate::diagnostic::SpanError;
 use crate::text::{suggestion, with_commas};
@@ -119,6 +121,18 @@ pub(super) fn for_each_job<'a, Error>(
         visit(&[include.of_axes, include.extra].concat(), include.node)?;
     }
     Ok(())
+}
+
+/// An `include` that names no axis, and all of whose keys a later one of that kind overwrites.
+pub(super) fn overwritten_include(matrix: &Node) -> Option<&Node> {
+    let Strategy { axes, includes, .. } = Strategy::read(matrix).ok()?;
+    let mut later = HashSet::new();
+    let mut for_all = includes.iter().rev().filter(|it| axes.count > 0 && it.of_axes.is_empty());
+    let found = for_all.find(|include| {
+        let keys = include.extra.iter().filter_map(|(key, _)| key.text().ok());
+        keys.filter(|&key| later.insert(key)).count() == 0
+    });
+    found.map(|include| include.node)
 }
 
 pub(super) fn is_filter(key: &Node) -> bool {

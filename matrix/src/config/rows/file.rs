@@ -9,9 +9,10 @@
 //!
 //! A list of mappings can be a group of rows or an axis of objects. [`FileReader::is_strategy`] decides.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::axes::{for_each_job, is_filter};
+use super::axes::{for_each_job, is_filter, overwritten_include};
 use super::row::{Listing, PLATFORMS, Settings};
 use super::set::RowSet;
 use crate::config::{Config, ReadText, Reader};
@@ -94,7 +95,7 @@ impl FileReader<'_, '_> {
         let tree = self.reader.document.tree()?;
         if let Some(jobs) = workflow_jobs(&tree) {
             let matrix = job_matrix(jobs, self.file).map_err(|error| self.locate(error))?;
-            self.add_strategy(matrix, groups)?;
+            self.add_jobs(matrix, groups)?;
         } else if let Some(job) = &self.file.job {
             return Err(
                 self.locate(tree.error(format!("this is no workflow, so it has no job `{job}`")))
@@ -144,11 +145,19 @@ impl FileReader<'_, '_> {
     /// Whether a mapping is a `strategy.matrix` rather than groups. `is_labelled` says that its key is `matrix`.
     fn is_strategy(&self, node: &Node, is_labelled: bool) -> bool {
         let entries = node.entries().unwrap_or_default();
+        let has_values = |list: &Node| !list.items().is_empty() && !has_mappings(list);
+        let is_axis = |key: &Node| {
+            let values = key.text().ok().and_then(|name| node.get(name));
+            !is_filter(key) && values.is_some_and(|it| it.is_list() && has_values(it))
+        };
+        let included = node.get("include").map_or(&[][..], Node::items).iter();
+        if included.flat_map(|row| row.entries().unwrap_or_default()).any(|(key, _)| is_axis(key)) {
+            return true;
+        }
         if !entries.iter().all(|(_, value)| value.is_list() || expression_in(value).is_some()) {
             return false;
         }
         let axes: Vec<_> = entries.iter().filter(|(key, _)| !is_filter(key)).collect();
-        let has_values = |list: &Node| !list.items().is_empty() && !has_mappings(list);
         let has_plain_axis = axes.iter().any(|(_, values)| has_values(values));
         let has_filter = axes.len() < entries.len();
         if axes.iter().any(|(key, values)| is_usual_group(key) && !has_values(values)) {
@@ -161,7 +170,17 @@ impl FileReader<'_, '_> {
         }
     }
 
+    /// Outside a workflow, `include` may be meant as a plain list of rows, and what is beside it as no axis.
     fn add_strategy(&mut self, matrix: &Node, groups: &[&str]) -> Result<(), InputError> {
+        if let Some(lost) = overwritten_include(matrix) {
+            let error = lost.error("this entry makes no row, since a later one overwrites it");
+            let help = "the lists beside `include` are axes, as on GitHub. If they are not, move them away";
+            return Err(self.locate(error.help(help)));
+        }
+        self.add_jobs(matrix, groups)
+    }
+
+    fn add_jobs(&mut self, matrix: &Node, groups: &[&str]) -> Result<(), InputError> {
         if let Some(computed) = expression_in(matrix) {
             let help = "hand over the rows that the workflow computes, with `--rows JSON` or the action's input `rows`";
             let error = computed.error("only GitHub can evaluate this expression").help(help);
@@ -201,16 +220,31 @@ impl FileReader<'_, '_> {
 
     /// Adds each list of rows in a mapping, under the keys that lead to it. Anything else in it is passed over.
     fn add_groups(&mut self, node: &Node, groups: &[&str]) -> Result<(), InputError> {
-        let each = node.entries().unwrap_or_default().iter().map(|(key, value)| {
+        let entries = node.entries().unwrap_or_default();
+        let is_marked = |key: &Node, value: &Node| {
+            is_usual_group(key) || value.get("include").or(value.get("exclude")).is_some()
+        };
+        // A group of any name is a matrix if it has an axis of one that plainly is.
+        let marked = entries
+            .iter()
+            .filter(|(key, value)| is_marked(key, value) && self.is_strategy(value, false));
+        let axes: HashSet<_> = marked.flat_map(|(_, value)| names_in(value)).collect();
+        let each = entries.iter().map(|(key, value)| {
             let name = key.text().map_err(|error| self.locate(error))?;
             let inner = [groups, &[name]].concat();
-            let has_filter = value.get("include").or(value.get("exclude")).is_some();
+            let is_matrix = is_marked(key, value) || names_in(value).any(|it| axes.contains(it));
             match name {
                 "matrix" if self.is_strategy(value, true) => self.add_strategy(value, groups),
-                "strategy" if value.get("matrix").is_some() => self.add_groups(value, groups),
+                "strategy" if let Some(matrix) = value.get("matrix") => {
+                    if matrix.is_list() {
+                        self.add_groups(value, groups)
+                    } else {
+                        self.add_jobs(matrix, groups)
+                    }
+                }
                 "include" if has_mappings(value) => self.add_lists(value, groups),
                 _ if has_mappings(value) => self.add_lists(value, &inner),
-                _ if (has_filter || is_usual_group(key)) && self.is_strategy(value, false) => {
+                _ if is_matrix && self.is_strategy(value, false) => {
                     self.add_strategy(value, &inner)
                 }
                 _ => self.add_groups(value, &inner),
@@ -266,6 +300,10 @@ fn is_empty_list(node: &Node) -> bool {
         _ => node,
     };
     list.is_list() && list.items().is_empty()
+}
+
+fn names_in(node: &Node) -> impl Iterator<Item = &str> {
+    node.entries().unwrap_or_default().iter().filter_map(|(key, _)| key.text().ok())
 }
 
 fn has_mappings(node: &Node) -> bool {

@@ -114,6 +114,12 @@ impl<'a> Finder<'a> {
             // A job with further keys and an id of its own is another row.
             fitting.retain(|row| own_key_count(row) == own_key_count(job));
         }
+        // A job that names its own platform fits no row of another.
+        let runner_os = runner_os.filter(|_| !job.keys.contains_key(PLATFORM));
+        keep_if_any(&mut fitting, |row| {
+            let platform = row.keys.get(PLATFORM).zip(runner_os);
+            platform.is_none_or(|(platform, os)| platform.eq_ignore_ascii_case(os))
+        });
         if let Some(&widest) = fitting.iter().max_by_key(|row| own_key_count(row)) {
             let is_included = |row: &PlannedRow| {
                 own_key_count(row) < own_key_count(widest)
@@ -121,10 +127,6 @@ impl<'a> Finder<'a> {
             };
             fitting.retain(|row| !is_included(row));
         }
-        keep_if_any(&mut fitting, |row| {
-            let platform = row.keys.get(PLATFORM).zip(runner_os);
-            platform.is_none_or(|(platform, os)| platform.eq_ignore_ascii_case(os))
-        });
         keep_if_any(&mut fitting, |row| {
             row.keys.iter().all(|(key, value)| job.keys.get(key).is_none_or(|own| own == value))
         });

@@ -111,7 +111,7 @@ pub(crate) async fn of_matrix(
         let is_earlier = |earlier: &Matrix| {
             earlier.origin.is_of_default_branch() && earlier.origin.time < matrix.origin.time
         };
-        let read = history::read(place, DEFAULT_LAST, false, |earlier| {
+        let read = history::read(place, DEFAULT_LAST, false, config, |earlier| {
             if is_earlier(&earlier) {
                 evidence.add(earlier);
             }

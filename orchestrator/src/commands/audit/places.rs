@@ -51,7 +51,8 @@ impl Places {
         for place in places {
             let reports = reports_at(Path::new(place));
             if reports.is_empty() {
-                history::read(place, self.last, unmerged, |matrix| take(matrix, false)).await?;
+                history::read(place, self.last, unmerged, config, |matrix| take(matrix, false))
+                    .await?;
             }
             for path in reports {
                 match header_of(&path) {

@@ -81,7 +81,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         if let Some(results) = &arguments.publish.jobs {
             publish::check_jobs(&mut matrix, results, &endings, run).await;
         }
-        let kept = baseline.compare_and_store(&mut matrix, Some(&plan)).await;
+        let kept = baseline.compare_and_store(&mut matrix, Some(&plan), config).await;
         let uploaded = upload(&service, artifact, &matrix).await;
         if let Err(error) = &uploaded {
             say(format_args!("the matrix was not uploaded as `{artifact}`: {error}"));
