@@ -8,10 +8,11 @@ use std::cmp::Reverse;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::calls::TestCall;
+use super::calls::{Runner, TestCall};
+use super::suites::{self, OccasionalStep, TestStep};
 use super::test_jobs::TestJob;
 use super::workflow::{Concurrency, Job, JobMatrix, Workflow};
-use super::{FoundMatrix, Repository, optional};
+use super::{FoundMatrix, Repository, translate};
 
 pub struct Adoption {
     pub entry: Entry,
@@ -22,16 +23,18 @@ pub struct Adoption {
     pub calls: Vec<TestCall>,
     /// Those in steps that the entry does not ask for, but another caller may.
     pub other_calls: Vec<TestCall>,
-    /// Test jobs of the entry whose rows come from elsewhere, or that seem to have no GPU.
+    pub occasional_steps: Vec<OccasionalStep>,
+    /// Test jobs of the entry whose rows come from elsewhere, that seem to have no GPU, or are named optional.
     pub left_out: Vec<String>,
     /// Where the entry is only ever called: the other workflows that have test jobs.
     pub other_workflows: IndexSet<String>,
     /// Jobs without the action that also run a script which is to call gpumatrix.
     pub sharing_scripts: Vec<String>,
+    /// Jobs that are left out, but call the same workflow and script as one that is not, and so would report.
+    pub sharing_steps: Vec<String>,
     /// `None` where the entry only ever runs for callers in other repositories.
     pub gate: Option<Gate>,
-    /// The gate of a scheduled workflow that runs the same jobs on the tier `nightly`.
-    pub nightly: Option<Gate>,
+    pub nightly: Option<Nightly>,
     pub shared_groups: Vec<SharedGroup>,
 }
 
@@ -72,6 +75,8 @@ pub struct AdoptedJob {
     pub checkout_folder: Option<String>,
     pub has_action: bool,
     pub has_matrix: bool,
+    /// Whether its runners are known, and no label of theirs hints at a GPU.
+    pub lacks_gpu_label: bool,
     /// Whether its workflow is called several times, while its own matrix does not tell the calls apart.
     pub is_ambiguous: bool,
     /// The value of an output that its reusable workflow needs, for the caller's gate to learn the rows.
@@ -96,6 +101,16 @@ pub struct Gate {
     pub condition: Option<String>,
     /// The jobs whose outputs that `if` reads, and that the gate would not need otherwise.
     pub condition_needs: Vec<String>,
+}
+
+/// A scheduled workflow that runs the same jobs on the tier `nightly`.
+pub struct Nightly {
+    /// It needs only the callers that take all test steps that the entry's take.
+    pub gate: Gate,
+    /// The callers that take other steps, so that their rows would have no report.
+    pub others: Vec<String>,
+    /// The condition of the rows that the gate's jobs run, where their inputs show it.
+    pub filter: Option<String>,
 }
 
 /// A concurrency group in which one run of the default branch ends another.
@@ -134,8 +149,13 @@ impl Adoption {
         let others = reached.iter().filter(|test| !chosen.has(test));
         let left_out: IndexSet<_> =
             others.flat_map(|test| test.stand_ins(entry)).map(|job| job.id.clone()).collect();
-        let (calls, other_calls) =
+        let (mut calls, other_calls): (Vec<_>, _) =
             chosen.calls().into_iter().partition(|call| chosen.asks_for(call));
+        suites::name(&mut calls);
+        let steps = chosen.jobs.iter().flat_map(|test| TestStep::all_of(test, &calls, repository));
+        let steps: Vec<_> = steps.filter(|step| chosen.takes(step)).collect();
+        let (occasional_steps, nightly) =
+            (suites::occasional_steps(&steps), chosen.nightly(&steps));
         let rows = chosen.rows();
         let is_only_called = entry.triggers.events == ["workflow_call"];
         Some(Self {
@@ -145,6 +165,7 @@ impl Adoption {
             jobs: chosen.jobs.iter().map(|test| chosen.describe(test)).collect(),
             calls,
             other_calls,
+            occasional_steps,
             left_out: left_out.into_iter().collect(),
             other_workflows: test_jobs
                 .iter()
@@ -156,8 +177,15 @@ impl Adoption {
                 .filter(|test| chosen.shares_a_script_with(test))
                 .map(TestJob::name)
                 .collect(),
-            gate: (!is_only_called).then(|| chosen.gate(entry)),
-            nightly: chosen.nightly(),
+            sharing_steps: reached
+                .iter()
+                .filter(|test| {
+                    !chosen.has(test) && chosen.jobs.iter().any(|own| has_same_steps(own, test))
+                })
+                .map(|test| test.job.id.clone())
+                .collect(),
+            gate: (!is_only_called).then(|| chosen.gate(entry, &chosen.stand_ins(entry))),
+            nightly,
             shared_groups: if is_only_called { Vec::new() } else { chosen.shared_groups() },
         })
     }
@@ -189,6 +217,7 @@ fn choose<'a>(reached: &[&'a TestJob<'a>]) -> Vec<&'a TestJob<'a>> {
         }
     };
     prefer(&|test| test.job.may_have_gpu() || test.is_elsewhere());
+    prefer(&|test| !test.job.is_named_optional());
     let largest =
         reached.iter().filter_map(|test| test.matrix_file.as_ref()).max_by_key(|file| file.rows);
     prefer(&|test| {
@@ -197,7 +226,9 @@ fn choose<'a>(reached: &[&'a TestJob<'a>]) -> Vec<&'a TestJob<'a>> {
             .zip(largest)
             .is_some_and(|(own, largest)| own.path == largest.path)
     });
-    prefer(&|test| !test.is_elsewhere() || test.calls.iter().any(|call| call.is_pytest));
+    prefer(&|test| {
+        !test.is_elsewhere() || test.calls.iter().any(|call| call.runner == Runner::Pytest)
+    });
     prefer(&|test| !is_computed(test));
     if is_computed(jobs[0]) {
         let first = jobs[0];
@@ -206,17 +237,19 @@ fn choose<'a>(reached: &[&'a TestJob<'a>]) -> Vec<&'a TestJob<'a>> {
                 && matches!(test.job.matrix, JobMatrix::Output { .. })
                 && test.job.matrix == first.job.matrix
         };
-        // Their reports will be among the first one's, so the gate must wait for them too.
-        let has_same_steps = |test: &&TestJob| {
-            test.is_elsewhere()
-                && test.job.uses == first.job.uses
-                && test.calls.iter().any(|call| first.calls.contains(call))
-        };
+        // The reports of the same steps will be among the first one's, so the gate must wait for them too.
         jobs.retain(|test| {
-            test.name() == first.name() || has_same_rows(test) || has_same_steps(test)
+            test.name() == first.name() || has_same_rows(test) || has_same_steps(first, test)
         });
     }
     jobs
+}
+
+/// Whether both call one workflow of another repository, and reach one test command through it.
+fn has_same_steps(first: &TestJob, second: &TestJob) -> bool {
+    first.is_elsewhere()
+        && first.job.uses == second.job.uses
+        && first.calls.iter().any(|call| second.calls.contains(call))
 }
 
 /// Whether only a run of the workflow can tell the job's rows.
@@ -256,7 +289,7 @@ impl<'a> Chosen<'a> {
         let allowed_to_fail =
             the_same(self.jobs.iter().map(|test| test.job.continue_on_error.as_deref()));
         let mut rows =
-            Rows { optional: allowed_to_fail.and_then(optional::condition), ..Rows::default() };
+            Rows { optional: allowed_to_fail.and_then(translate::optional), ..Rows::default() };
         if let Some(file) = self.matrix_file() {
             rows.files.push(file.path.clone());
             rows.tier = self.tier(file);
@@ -317,6 +350,7 @@ impl<'a> Chosen<'a> {
             checkout_folder: job.checkout().and_then(|step| step.path.clone()),
             has_action: job.has_action(),
             has_matrix: job.matrix != JobMatrix::None || test.is_elsewhere(),
+            lacks_gpu_label: !job.may_have_gpu() && !test.is_elsewhere(),
             is_ambiguous: is_called_often && test.matrix_file.is_none(),
             output_to_add: match &job.matrix {
                 JobMatrix::Output { job, output } if needs_output => {
@@ -347,29 +381,27 @@ impl<'a> Chosen<'a> {
         let Some(test) = test.filter(|test| test.workflow.path != self.entry.path) else {
             return true;
         };
-        test.stand_ins(self.entry).iter().any(|caller| {
-            let given = caller
-                .inputs
-                .get(name)
-                .map(|input| &input.text)
-                .or(test.workflow.defaults.get(name));
-            given.is_some_and(|given| given == value || given.contains("${{"))
-        })
+        test.stand_ins(self.entry).iter().any(|caller| may_give(caller, test.workflow, name, value))
+    }
+
+    /// Whether the entry's inputs let the step run, as far as they show.
+    fn takes(&self, step: &TestStep) -> bool {
+        step.test.workflow.path == self.entry.path
+            || step.test.stand_ins(self.entry).iter().any(|caller| lets_run(caller, step))
     }
 
     fn shares_a_script_with(&self, other: &TestJob) -> bool {
         let is_shared = |call: &TestCall| self.jobs.iter().any(|test| test.calls.contains(call));
         // The action goes into the workflow that both call.
-        let has_same_steps =
+        let has_same_workflow =
             |test: &&TestJob| test.is_elsewhere() && test.job.uses == other.job.uses;
         !self.has(other)
             && !other.job.has_action()
-            && !self.jobs.iter().any(has_same_steps)
+            && !self.jobs.iter().any(has_same_workflow)
             && other.calls.iter().any(is_shared)
     }
 
-    fn gate(&self, workflow: &'a Workflow) -> Gate {
-        let tests = self.stand_ins(workflow);
+    fn gate(&self, workflow: &'a Workflow, tests: &[&Job]) -> Gate {
         let mut needs: IndexSet<_> = tests.iter().map(|job| job.id.as_str()).collect();
         if is_computed(self.jobs[0]) {
             needs.extend(self.output_with_rows().map(|(job, _)| job));
@@ -409,14 +441,31 @@ impl<'a> Chosen<'a> {
         }
     }
 
-    fn nightly(&self) -> Option<Gate> {
+    /// `steps` are the test steps that the entry takes.
+    fn nightly(&self, steps: &[TestStep]) -> Option<Nightly> {
         self.matrix_file()?.tiers.get("nightly")?;
         let is_nightly = |workflow: &&'a Workflow| {
             workflow.path != self.entry.path
                 && workflow.triggers.has("schedule")
                 && !self.stand_ins(workflow).is_empty()
         };
-        self.workflows.iter().find(is_nightly).map(|workflow| self.gate(workflow))
+        let workflow = self.workflows.iter().find(is_nightly)?;
+        let takes_all = |caller: &&Job| {
+            let is_called = |step: &&TestStep| {
+                step.test.stand_ins(workflow).iter().any(|job| job.id == caller.id)
+            };
+            steps.iter().filter(is_called).all(|step| lets_run(caller, step))
+        };
+        let (same, others): (Vec<_>, Vec<_>) =
+            self.stand_ins(workflow).into_iter().partition(takes_all);
+        let filter_of =
+            |job: &&Job| job.inputs.values().find_map(|input| translate::row_filter(&input.text));
+        let filters: Option<IndexSet<_>> = same.iter().map(filter_of).collect();
+        Some(Nightly {
+            gate: self.gate(workflow, &same),
+            others: others.iter().map(|job| job.id.clone()).collect(),
+            filter: filters.map(|filters| Vec::from_iter(filters).join(" or ")),
+        })
     }
 
     fn shared_groups(&self) -> Vec<SharedGroup> {
@@ -444,6 +493,16 @@ impl<'a> Chosen<'a> {
         });
         shared.collect::<IndexSet<_>>().into_iter().collect()
     }
+}
+
+/// Whether the input `name` of the workflow that `caller` calls can be `value`.
+fn may_give(caller: &Job, workflow: &Workflow, name: &str, value: &str) -> bool {
+    let given = caller.inputs.get(name).map(|input| &input.text).or(workflow.defaults.get(name));
+    given.is_some_and(|given| given == value || given.contains("${{"))
+}
+
+fn lets_run(caller: &Job, TestStep { test, step, .. }: &TestStep) -> bool {
+    step.demanded_input().is_none_or(|(name, value)| may_give(caller, test.workflow, &name, &value))
 }
 
 fn has_twins(rows: &Rows, repository: &Repository) -> bool {

@@ -33,6 +33,18 @@ const OTHER_RUNNERS: [&str; 5] = ["ctest", "tox", "nox", "unittest", "lit"];
 const TASK_RUNNERS: [&str; 8] =
     ["make", "ninja", "meson", "cargo", "bazel", "pixi", "hatch", "just"];
 
+/// What a command runs tests with, which decides how gpumatrix learns the results.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runner {
+    Pytest,
+    /// It most likely starts pytest, and hides the environment from it.
+    Tox,
+    /// It most likely starts pytest.
+    Nox,
+    /// It must write JUnit.
+    Other,
+}
+
 /// A command that seems to run tests.
 #[derive(Clone, PartialEq)]
 pub struct TestCall {
@@ -42,7 +54,7 @@ pub struct TestCall {
     pub before: String,
     /// The command, as far as the word that names the runner.
     pub command: String,
-    pub is_pytest: bool,
+    pub runner: Runner,
     /// Whether `before` starts a container for it.
     pub is_in_container: bool,
     /// Whether it is under `gpumatrix run` already.
@@ -50,7 +62,9 @@ pub struct TestCall {
     /// Whether it is all that a step of bash or sh does, so that `exec` lets a cancellation reach it.
     pub can_exec: bool,
     /// The name of the folder that the script last entered.
-    pub folder: Option<String>,
+    pub(super) folder: Option<String>,
+    /// Its `--suite`: the one that it has, or the one that is proposed.
+    pub suite: Option<String>,
     /// The input, and its value, without which its step is skipped.
     pub(super) demanded_input: Option<(String, String)>,
 }
@@ -64,20 +78,20 @@ pub(super) fn of_job(job: &Job, workflow: &str, repository: &Repository) -> Vec<
         }
     }
     for step in &job.steps {
-        if let Some(run) = &step.run {
-            let known = search.calls.len();
-            search.read(workflow, run, step.working_directory.as_deref());
-            for call in search.calls[known..].iter_mut().filter(|call| call.file == workflow) {
-                call.demanded_input = step.demanded_input();
-                let is_whole_step = commands(run).len() == 1;
-                call.can_exec =
-                    is_whole_step && call.before.is_empty() && has_posix_shell(step, job);
-            }
-        } else if let Some(action) = step.uses.as_ref().filter(|action| action.starts_with("./")) {
-            search.open(&format!("{action}/action.yml"));
-            search.open(&format!("{action}/action.yaml"));
-        }
+        search.read_step(step, job, workflow);
     }
+    search.calls
+}
+
+/// The calls that one step leads to, even those in a script that an earlier step runs too.
+pub(super) fn of_step(
+    step: &Step,
+    job: &Job,
+    workflow: &str,
+    repository: &Repository,
+) -> Vec<TestCall> {
+    let mut search = Search { repository, opened: Vec::new(), calls: Vec::new() };
+    search.read_step(step, job, workflow);
     search.calls
 }
 
@@ -102,6 +116,22 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    fn read_step(&mut self, step: &Step, job: &Job, workflow: &str) {
+        if let Some(run) = &step.run {
+            let known = self.calls.len();
+            self.read(workflow, run, step.working_directory.as_deref());
+            for call in self.calls[known..].iter_mut().filter(|call| call.file == workflow) {
+                call.demanded_input = step.demanded_input();
+                let is_whole_step = commands(run).len() == 1;
+                call.can_exec =
+                    is_whole_step && call.before.is_empty() && has_posix_shell(step, job);
+            }
+        } else if let Some(action) = step.uses.as_ref().filter(|action| action.starts_with("./")) {
+            self.open(&format!("{action}/action.yml"));
+            self.open(&format!("{action}/action.yaml"));
+        }
+    }
+
     fn read(&mut self, file: &str, script: &Script, working_directory: Option<&str>) {
         let mut folder = working_directory.and_then(folder_name);
         for (line, words) in commands(script) {
@@ -121,6 +151,7 @@ impl Search<'_> {
                 } else {
                     0
                 };
+                let is_wrapped = command.iter().any(|word| program(word) == "gpumatrix");
                 let kept = before
                     .iter()
                     .chain(&command[..start])
@@ -131,8 +162,14 @@ impl Search<'_> {
                     before: kept.flat_map(|word| [word, " "]).collect(),
                     command: command[start..=runner].join(" "),
                     is_in_container,
-                    is_pytest: program(&command[runner]) == "pytest",
-                    is_wrapped: command.iter().any(|word| program(word) == "gpumatrix"),
+                    runner: match program(&command[runner]) {
+                        "pytest" => Runner::Pytest,
+                        "tox" => Runner::Tox,
+                        "nox" => Runner::Nox,
+                        _ => Runner::Other,
+                    },
+                    is_wrapped,
+                    suite: is_wrapped.then(|| given_suite(command)).flatten(),
                     can_exec: false,
                     folder: folder.clone(),
                     demanded_input: None,
@@ -184,6 +221,12 @@ fn commands(script: &Script) -> Vec<(u32, Vec<String>)> {
         line += u32::from(token.ends_with('\n'));
     }
     commands
+}
+
+/// The value of `--suite` in a command of ours.
+fn given_suite(command: &[String]) -> Option<String> {
+    let ours = command.iter().take_while(|word| *word != "--").flat_map(|word| word.split('='));
+    ours.skip_while(|word| *word != "--suite").nth(1).map(str::to_owned)
 }
 
 fn is_leading(word: &str) -> bool {

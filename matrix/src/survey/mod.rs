@@ -1,14 +1,16 @@
 //! What a repository's CI looks like, and what it takes to add gpumatrix to it. `init` reports this.
 //!
 //! [`workflow`] and [`triggers`] read the workflow files. [`calls`] finds test commands, and [`test_jobs`] the
-//! jobs that have them. [`adoption`] picks the workflow and jobs to start with, and works out the edits.
+//! jobs that have them. [`adoption`] picks the workflow and jobs to start with, and works out the edits,
+//! with [`suites`] for steps that do not always run, and [`translate`] for the workflows' expressions.
 //!
 //! Much of this is guessed from words, so it is only ever advice: no verdict depends on it.
 
 mod adoption;
 mod calls;
-mod optional;
+mod suites;
 mod test_jobs;
+mod translate;
 mod triggers;
 mod workflow;
 
@@ -17,8 +19,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-pub use adoption::{AdoptedJob, Adoption, Gate, Rows};
-pub use calls::TestCall;
+pub use adoption::{AdoptedJob, Adoption, Gate, Nightly, Rows};
+pub use calls::{Runner, TestCall};
+pub use suites::OccasionalStep;
 pub use workflow::Container;
 
 use crate::config::{Config, MatrixFile, ReadText};

@@ -162,6 +162,11 @@ impl Job {
         ["gpu", "cuda", "nvidia", "self-hosted"].iter().any(|hint| labels.contains(hint))
     }
 
+    /// Whether its id says that nobody waits for it.
+    pub(super) fn is_named_optional(&self) -> bool {
+        self.id.split(['-', '_']).any(|word| word == "optional")
+    }
+
     pub(super) fn checkout(&self) -> Option<&Step> {
         let is_checkout = |action: &String| action.starts_with("actions/checkout@");
         self.steps.iter().find(|step| step.uses.as_ref().is_some_and(is_checkout))

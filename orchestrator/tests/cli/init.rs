@@ -184,6 +184,134 @@ jobs:
     );
 }
 
+/// The lines to paste below the step that has `words`.
+fn pasted(said: &str, words: &str) -> String {
+    let below = said.lines().skip_while(|line| !line.contains(words)).skip(1);
+    below.map_while(|line| line.strip_prefix("     ")).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// [`PLAIN`], with the script `ci/test` for two folders, and this `if` on the step for the second.
+fn with_occasional_step(condition: &str) -> Project {
+    let steps = format!("ci/test core\n      - {{if: \"{condition}\", run: ci/test extras}}");
+    let project = with_workflow(&PLAIN.replace("python -m pytest tests", &steps));
+    project.write("ci/test", "cd lib_core\npytest\ncd ../lib_extras\npytest\n");
+    project
+}
+
+#[test]
+fn a_step_that_does_not_always_run_gets_a_when_that_holds_wherever_it_runs() {
+    for (condition, runs_with, is_skipped_with) in [
+        ("matrix.gpu == 't4' && env.SKIP == '0'", [None, Some("0")], "1"),
+        ("env.SKIP != 'yes'", [None, Some("no")], "yes"),
+        ("env.SKIP == 'never'", [Some("never"), Some("NEVER")], "1"),
+    ] {
+        let project = with_occasional_step(condition);
+        let said = init(&project);
+        assert_has(&said, &[&format!("at ci.yml:18 only if `{condition}`"), "  lib_core: {}\n"]);
+        assert_lacks(&said, &["NAME", "VARIABLE"]);
+        let suites = pasted(&said, "list the suites");
+        project.write("gpumatrix.yml", project.read("gpumatrix.yml") + &suites);
+        assert_lacks(&init(&project), &["only if"]);
+
+        let is_run_on = |row: &str, value: Option<&str>| {
+            let mut run = project.command(&format!(
+                "run --allow-no-gpu --row {row}-python3.9 --suite lib_extras -- echo started"
+            ));
+            let output = run.envs(value.map(|value| ("SKIP", value))).output().unwrap();
+            Finished::from(output).stdout.contains("started")
+        };
+        let is_run = |value| is_run_on("t4", value);
+        assert_eq!(is_run_on("h100", runs_with[0]), !condition.contains("t4"), "{suites}");
+        assert_eq!(runs_with.map(is_run), [true; 2], "{suites}");
+        assert!(!is_run(Some(is_skipped_with)), "{suites}");
+    }
+}
+
+#[test]
+fn what_init_cannot_work_out_of_a_steps_if_is_left_to_fill_in() {
+    let said = |condition| init(&with_occasional_step(condition));
+    assert_lacks(&said("matrix.gpu == 't4' && !cancelled()"), &["only if", "suites:"]);
+    for condition in ["steps.changes.outputs.extras", "env.A == '1' || matrix.gpu == 't4'"] {
+        assert_has(&said(condition), &[r#"lib_extras: { when: env("VARIABLE") }"#]);
+    }
+
+    // A step that always runs the whole script would lose the suite to its `when`.
+    let project = with_occasional_step("env.A == '1'");
+    project.write(CI, project.read(CI).replace("ci/test core", "ci/test"));
+    assert_has(&init(&project), &["NAME: { when: ", "lib_extras: {}"]);
+
+    let slow = "      - {if: env.SLOW == '1', run: pytest -m slow}\n";
+    let said = init(&with_workflow(&format!("{PLAIN}{slow}")));
+    assert_has(&said, &["`--suite NAME`", r#"NAME: { when: env("SLOW") == "1" }"#, "default: {}"]);
+    let named = slow.replace("pytest", "gpumatrix run --suite slow -- pytest");
+    assert_has(&init(&with_workflow(&format!("{PLAIN}{named}"))), &["slow: { when: env("]);
+
+    let said = init(&with_workflow(&PLAIN.replace("      - run: python -m pytest tests\n", slow)));
+    assert_has(&said, &["A row on which no step runs tests has no report"]);
+    assert_lacks(&said, &["suites:"]);
+}
+
+#[test]
+fn a_nightly_gate_asks_only_for_the_rows_that_take_the_wrapped_steps() {
+    let project = with_workflow("on: pull_request\njobs: {a: {uses: ./.github/workflows/gpu.yml}}");
+    project.write(
+        "ci/matrix.yml",
+        "{pull-request: [{GPU: l4}], nightly: [{GPU: t4, MODE: usual}, {GPU: t4, MODE: torch}]}",
+    );
+    project.write(
+        ".github/workflows/gpu.yml",
+        "
+on: {workflow_call: {inputs: {mode: {default: plain}}}}
+jobs:
+  rows: {steps: [{run: yq ci/matrix.yml}]}
+  gpu:
+    strategy: {matrix: '${{ fromJSON(needs.rows.outputs.all) }}'}
+    runs-on: gpu
+    steps: [{if: inputs.mode == 'plain', run: pytest}, {if: inputs.mode == 'torch', run: ./other}]",
+    );
+    let with_callers = |usual: &str, torch: &str| {
+        let jobs = [("usual", usual), ("torch", torch)].map(|(id, inputs)| {
+            format!("{id}: {{uses: ./.github/workflows/gpu.yml, with: {{{inputs}}}}}")
+        });
+        let night = format!("on: schedule\njobs: {{{}}}", jobs.join(", "));
+        init(project.write(".github/workflows/night.yml", night))
+    };
+    assert_has(&with_callers("", ""), &["needs: [usual, torch]", "gate --tier nightly --issue"]);
+    assert_has(&with_callers("", "mode: torch"), &["--where 'CONDITION'"]);
+
+    let said = with_callers(r#"keep: 'map(select(.MODE == "usual"))'"#, "mode: torch");
+    let selection = r#"--tier nightly --where 'row.MODE == "usual"'"#;
+    let job = pasted(&said, "for a check of the tier");
+    assert_has(&job, &["needs: [usual]", &format!("args: gate {selection} --name")]);
+    assert_lacks(&job, &["issue"]);
+    project.gpumatrix(&format!("plan {selection}")).exits(0).prints("1 row,");
+}
+
+#[test]
+fn a_job_that_is_named_optional_is_not_in_the_gate() {
+    let project = with_workflow(
+        "
+on: pull_request
+jobs:
+  torch-optional: {uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}
+  wheel: {uses: org/shared/.github/workflows/test.yml@v1, with: {script: ci/test.sh}}",
+    );
+    assert_has(
+        &init(project.write("ci/test.sh", "pytest")),
+        &["needs: [wheel]", "The gate leaves out torch-optional, but the same workflow and script"],
+    );
+}
+
+#[test]
+fn tox_and_runners_without_a_gpu_are_told_what_they_need() {
+    assert_lacks(&init(&with_workflow(PLAIN)), &["tox", "--allow-no-gpu"]);
+    let hosted = PLAIN.replace("[self-hosted, linux]", "ubuntu-latest");
+    assert_has(
+        &init(&with_workflow(&hosted.replace("python -m pytest tests", "tox -e py"))),
+        &["gpumatrix run -- tox ...", "pass_env = GPUMATRIX_*, ", "needs `--allow-no-gpu`"],
+    );
+}
+
 #[test]
 fn several_test_jobs_are_rows_together() {
     let project = with_workflow(

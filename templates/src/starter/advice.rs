@@ -1,6 +1,10 @@
 //! What `init` prints: what it found, and the numbered steps that are left to do.
 
-use gpumatrix_matrix::survey::{AdoptedJob, Adoption, Gate, Survey, TestCall, WORKFLOWS_FOLDER};
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumatrix_matrix::survey::{
+    AdoptedJob, Adoption, Gate, Nightly, OccasionalStep, Runner, Survey, TestCall, WORKFLOWS_FOLDER,
+};
 use gpumatrix_matrix::text::{counted, one_line, some_of};
 
 use super::{CHECKOUT, NIGHTLY_OPTIONS, OWN_GROUP, Starter, tier_option, yaml, yaml_list};
@@ -25,6 +29,8 @@ struct Step {
 enum Report {
     Comment,
     Issue,
+    /// A run that leaves rows out does not touch the issue.
+    Check,
 }
 
 #[derive(Default)]
@@ -80,7 +86,7 @@ fn about_workflow(Adoption { entry, jobs, gate, left_out, .. }: &Adoption) -> Ve
     }
     if !left_out.is_empty() {
         found.push(format!(
-            "left out, for other rows or no GPU label: {}",
+            "left out, for other rows, no GPU label or `optional` in the name: {}",
             some_of(left_out, MOST_NAMES)
         ));
     }
@@ -127,7 +133,14 @@ impl Advice {
         self.step("Open a pull request, and make `gpumatrix gate` a required check.", []);
     }
 
-    pub fn adopt(&mut self, starter: &Starter, adoption: &Adoption, default_branch: &str) {
+    /// `has_when` says whether a suite of the config has a `when` already.
+    pub fn adopt(
+        &mut self,
+        starter: &Starter,
+        adoption: &Adoption,
+        default_branch: &str,
+        has_when: bool,
+    ) {
         let Adoption { entry, rows, .. } = adoption;
         self.add_action(starter, &adoption.jobs);
         self.add_output(&adoption.jobs);
@@ -135,6 +148,9 @@ impl Advice {
             self.step("Two test jobs have rows with the same keys, which would count as one. Give each job's matrix a key of its own, such as:", [format!("job: [{}]", yaml(&adoption.jobs[0].id))]);
         }
         self.wrap_calls(adoption);
+        if !has_when {
+            self.set_suites(starter, adoption);
+        }
         if let Some(gate) = adoption.gate.as_ref().filter(|gate| !gate.is_there) {
             let command = format!("gate{}", tier_option(rows.tier.as_deref()));
             let handed_over =
@@ -233,12 +249,9 @@ impl Advice {
                 ["gpumatrix run --".into()],
             );
         }
-        // Suites are worth naming only where the commands differ in where they run.
-        let has_suites = calls.iter().any(|call| call.folder != calls[0].folder);
         let line = |call: &TestCall| {
-            let suite =
-                call.folder.as_ref().filter(|_| has_suites).map(|name| format!(" --suite {name}"));
-            let junit = if call.is_pytest { "" } else { " --junit FILE" };
+            let suite = call.suite.as_ref().map(|name| format!(" --suite {name}"));
+            let junit = if call.runner == Runner::Other { " --junit FILE" } else { "" };
             let before = if call.can_exec { "exec " } else { &call.before };
             format!(
                 "{}:{}: {before}gpumatrix run{}{junit} -- {} ...",
@@ -254,7 +267,7 @@ impl Advice {
             self.note(format!("{}:{} starts a container. gpumatrix must run inside it, with the job's GITHUB_* and GPUMATRIX_* variables and the folder GPUMATRIX_REPORTS. The job's own `container:` is simpler.", short(&call.file), call.line));
         }
         if !bare.is_empty() {
-            let junit = if bare.iter().all(|call| call.is_pytest) {
+            let junit = if bare.iter().all(|call| call.runner != Runner::Other) {
                 ""
             } else {
                 " (FILE is the JUnit file that it writes)"
@@ -263,8 +276,23 @@ impl Advice {
                 format!(
                     "These lines seem to run the tests. Put gpumatrix before each command{junit}:"
                 ),
-                bare.into_iter().map(line),
+                bare.iter().copied().map(line),
             );
+            if bare.iter().any(|call| call.runner == Runner::Tox) {
+                self.step(
+                    "tox hides variables from pytest. In its config, add to those of `[testenv]`:",
+                    ["pass_env = GPUMATRIX_*, PYTHONPATH, PYTEST_PLUGINS".into()],
+                );
+            }
+            if bare.iter().any(|call| [Runner::Tox, Runner::Nox].contains(&call.runner)) {
+                self.note("Where tox or nox starts no pytest, have it write JUnit, and give `gpumatrix run` that file with `--junit`.");
+            }
+            for job in adoption.jobs.iter().filter(|job| job.lacks_gpu_label) {
+                self.note(format!("`{}` in {} has no GPU label. On a runner without a GPU, `gpumatrix run` needs `--allow-no-gpu`.", job.id, short(&job.file)));
+            }
+            if !adoption.sharing_steps.is_empty() {
+                self.note(format!("The gate leaves out {}, but the same workflow and script run there, and every job with the action votes. To keep those out, give the action's step an `if` on an input, and put gpumatrix in a script that only the gate's jobs run.", some_of(&adoption.sharing_steps, MOST_NAMES)));
+            }
             if !adoption.sharing_scripts.is_empty() {
                 let jobs: Vec<_> =
                     adoption.sharing_scripts.iter().map(|name| short(name)).collect();
@@ -286,18 +314,23 @@ impl Advice {
     ) {
         let (writes, purpose, id, required) = match report {
             Report::Comment => {
-                ("pull-requests", "In", "gpumatrix-gate", ", and make it a required check")
+                (", pull-requests: write", "In", "gpumatrix-gate", ", and make it a required check")
             }
             Report::Issue => (
-                "issues",
+                ", issues: write",
                 "Optional, for a history and an issue of the tier `nightly`: in",
                 "gpumatrix-nightly-report",
                 "",
             ),
+            Report::Check => (
+                "",
+                "Optional, for a check of the tier `nightly`: in",
+                "gpumatrix-nightly-report",
+                "",
+            ),
         };
-        let permissions = format!(
-            "permissions: {{ actions: read, checks: write, contents: read, {writes}: write }}"
-        );
+        let permissions =
+            format!("permissions: {{ actions: read, checks: write, contents: read{writes} }}");
         let results: Vec<_> =
             gate.tests.iter().map(|job| format!("${{{{ needs.{job}.result }}}}")).collect();
         let has_few = gate.aggregate.is_some() && results.len() <= MOST_NAMES;
@@ -306,14 +339,12 @@ impl Advice {
         let mut steps =
             Vec::from_iter((!gate.has_checkout).then(|| format!("  - uses: {CHECKOUT}")));
         steps.push(format!("  - uses: {}", starter.action_in("")));
-        match rows {
-            None => steps.push(format!("    with: {{ args: {command}, jobs: \"{results}\" }}")),
-            Some(rows) => steps.extend([
-                "    with:".into(),
-                format!("      args: {command}"),
-                format!("      jobs: {results}"),
-                format!("      {rows}"),
-            ]),
+        if rows.is_none() && !command.contains("--where") {
+            steps.push(format!("    with: {{ args: {command}, jobs: \"{results}\" }}"));
+        } else {
+            let inputs = [format!("args: {command}"), format!("jobs: {results}")];
+            steps.push("    with:".into());
+            steps.extend(inputs.into_iter().chain(rows).map(|input| format!("      {input}")));
         }
 
         let file = short(&gate.file);
@@ -347,20 +378,77 @@ impl Advice {
     }
 
     fn add_nightly(&mut self, starter: &Starter, adoption: &Adoption) {
-        let Some(gate) = adoption.nightly.as_ref().filter(|gate| !gate.is_there) else { return };
-        self.add_gate(
-            starter,
-            gate,
-            &format!("gate --tier nightly {NIGHTLY_OPTIONS}"),
-            Report::Issue,
-            None,
-        );
-        let bare = adoption.other_calls.iter().filter(|call| !call.is_wrapped);
-        let places: Vec<_> =
-            bare.map(|call| format!("{}:{}", short(&call.file), call.line)).collect();
-        if !places.is_empty() {
-            self.note(format!("In the nightly history, a row that runs nothing under gpumatrix is missing. Other test commands are at {}.", places.join(", ")));
+        let Some(Nightly { gate, others, filter }) = &adoption.nightly else { return };
+        if gate.is_there {
+            return;
         }
+        let bare = adoption.other_calls.iter().filter(|call| !call.is_wrapped);
+        let places: Vec<_> = bare.map(|call| place(&call.file, call.line)).collect();
+        if !places.is_empty() {
+            self.note(format!(
+                "In the nightly history, a row that runs nothing under gpumatrix is missing. Other test commands are at {}.",
+                places.join(", ")
+            ));
+        }
+        if others.is_empty() {
+            let command = format!("gate --tier nightly --issue {NIGHTLY_OPTIONS}");
+            return self.add_gate(starter, gate, &command, Report::Issue, None);
+        }
+        let cause = format!(
+            "In {}, the rows of {} skip a pull request's test steps, so a gate would miss their reports.",
+            short(&gate.file),
+            some_of(others, MOST_NAMES)
+        );
+        if gate.tests.is_empty() {
+            return self.note(format!("{cause} A nightly gate needs `gpumatrix run` there too."));
+        }
+        let condition = filter.as_deref().unwrap_or("CONDITION");
+        let command = format!("gate --tier nightly --where '{condition}' {NIGHTLY_OPTIONS}");
+        self.add_gate(starter, gate, &command, Report::Check, None);
+        self.note(format!(
+            "{cause} So `--where` must keep just the rows of {}. Once all rows report, put `--issue` in its place, with `issues: write`.",
+            some_of(&gate.tests, MOST_NAMES)
+        ));
+    }
+
+    fn set_suites(&mut self, starter: &Starter, adoption: &Adoption) {
+        let (alone, steps): (Vec<_>, Vec<_>) =
+            adoption.occasional_steps.iter().partition(|step| step.may_leave_no_report);
+        if !alone.is_empty() {
+            self.note(format!("{} A row on which no step runs tests has no report, and the gate is red. If that can happen, filter the matrix instead, and hand the gate its `rows`.", only_if(&alone)));
+        }
+        if steps.is_empty() {
+            return;
+        }
+        let names = adoption.calls.iter().map(|call| call.suite.as_deref().unwrap_or("default"));
+        let mut suites: BTreeMap<_, _> = names.map(|name| (name, BTreeSet::new())).collect();
+        for step in &steps {
+            let when = step.when.as_deref().unwrap_or(r#"env("VARIABLE")"#);
+            suites.entry(step.suite.as_deref().unwrap_or("NAME")).or_default().insert(when);
+        }
+        let mut text = format!(
+            "{} A run that skips tests of the baseline is red, unless they are a suite with a `when`.",
+            only_if(&steps)
+        );
+        if steps.iter().any(|step| step.suite.is_none()) {
+            text += " Give such a step's command `--suite NAME`, with a name of its own.";
+        }
+        if steps.iter().any(|step| step.when.is_none()) {
+            text += " Put the condition's value into a variable of the job, for VARIABLE.";
+        }
+        let line = |(name, conditions): (&str, BTreeSet<&str>)| {
+            if conditions.is_empty() {
+                return format!("  {}: {{}}", yaml(name));
+            }
+            format!("  {}: {{ when: {} }}", yaml(name), Vec::from_iter(conditions).join(" or "))
+        };
+        self.step(
+            format!(
+                "{text} In {}, list the suites. Each row must then report all that no `when` rules out:",
+                starter.config
+            ),
+            ["suites:".into()].into_iter().chain(suites.into_iter().map(line)),
+        );
     }
 
     fn pass_skipped_runs(&mut self, gate: &Gate) {
@@ -463,6 +551,22 @@ fn setting(key: &str, value: &str) -> String {
     } else {
         format!("{key}: {}", yaml(value))
     }
+}
+
+/// A sentence that says which steps run under which conditions.
+fn only_if(steps: &[&OccasionalStep]) -> String {
+    let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for step in steps {
+        places.entry(&step.condition).or_default().push(place(&step.file, step.line));
+    }
+    let clause = |(condition, places): (&String, Vec<String>)| {
+        format!("at {} only if `{condition}`", places.join(" and "))
+    };
+    format!("Tests run {}.", places.into_iter().map(clause).collect::<Vec<_>>().join(", and "))
+}
+
+fn place(file: &str, line: u32) -> String {
+    format!("{}:{line}", short(file))
 }
 
 /// A workflow by its file's name alone.

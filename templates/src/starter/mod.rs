@@ -19,7 +19,7 @@ const ACTION_FOLDER: &str = ".github/actions/gpumatrix";
 /// The end of a concurrency group that no two runs of the default branch share.
 const OWN_GROUP: &str =
     "${{ github.ref_name == github.event.repository.default_branch && github.run_id }}";
-const NIGHTLY_OPTIONS: &str = "--issue --name gpumatrix-nightly --artifact gpumatrix-nightly";
+const NIGHTLY_OPTIONS: &str = "--name gpumatrix-nightly --artifact gpumatrix-nightly";
 
 macro_rules! templates {
     ($($name:literal => $file:literal),*) => {

@@ -63,10 +63,12 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
     print_text(&format!("\nFiles in {}:\n", root.display()))?;
     match survey.adoption.as_ref().filter(|_| !arguments.workflows) {
         Some(adoption) => {
-            if kept.is_some_and(|config| config.rows.is_empty()) {
+            if kept.as_ref().is_some_and(|config| config.rows.is_empty()) {
                 advice.set_rows(&starter, adoption);
             }
-            advice.adopt(&starter, adoption, &branch.name);
+            let mut suites = kept.iter().flat_map(|config| config.suites.values());
+            let has_when = suites.any(|suite| suite.when.is_some());
+            advice.adopt(&starter, adoption, &branch.name, has_when);
             write_for_adoption(&starter, adoption, arguments.forks, &mut advice)?;
         }
         None => write_workflows(&starter, &survey, &branch.name, &mut advice)?,
