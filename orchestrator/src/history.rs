@@ -219,6 +219,7 @@ pub(crate) async fn read(
     place: &str,
     last: usize,
     unmerged: bool,
+    config: &Config,
     mut visit: impl FnMut(Matrix),
 ) -> miette::Result<()> {
     let kind = HistoryPlace::of(place);
@@ -231,7 +232,7 @@ pub(crate) async fn read(
             .iter()
             .take(last)
         {
-            match github.merged_matrix_in(artifact).await {
+            match github.merged_matrix_in(artifact, &config.trusted_dispatch).await {
                 Ok(Some(matrix)) => visit(matrix),
                 Ok(None) => {}
                 Err(error) => say(format_args!("passing over {error}")),

@@ -31,7 +31,7 @@ use crate::facts::Facts;
 use crate::plan::{Budget, Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::yaml::{Document, Mapping, Placed, Typed, mapping};
-use values::{Command, Name, RawCondition};
+use values::{Command, Name, RawCondition, WorkflowName};
 
 const DEFAULT_SUITE: &str = "default";
 
@@ -58,6 +58,8 @@ mapping! {
         history: String,
         /// For each tier, what its pull requests may cost: a share such as 25%, or a time.
         budget: IndexMap<String, Budget>,
+        /// The workflow files whose dispatched runs test only merged code. Their artifacts count as those of pushes do.
+        trusted_dispatch: Vec<WorkflowName>,
         /// The settings of `sweep`.
         sweep: launch::SweepSection,
         /// A folder of templates that replace the built-in ones.
@@ -91,6 +93,8 @@ pub struct Config {
     pub history: Option<String>,
     /// By tier.
     pub budgets: IndexMap<String, Budget>,
+    /// The names of the workflow files whose dispatched runs test only merged code.
+    pub trusted_dispatch: Vec<String>,
     pub sweep: SweepSettings,
     /// A folder of templates that replace the built-in ones.
     pub templates: Option<PathBuf>,
@@ -156,6 +160,12 @@ impl Config {
                 _ => place,
             }),
             budgets: sections.budget.unwrap_or_default(),
+            trusted_dispatch: sections
+                .trusted_dispatch
+                .into_iter()
+                .flatten()
+                .map(|it| it.0)
+                .collect(),
             sweep: sections.sweep.unwrap_or_default().in_folder(folder),
             templates: sections.templates.map(|templates| folder.join(templates)),
         };

@@ -143,7 +143,7 @@ impl BudgetArgs {
             if place.is_none() && baseline.is_none() {
                 return Ok(Err(FullRun::NoPlace));
             }
-            let learning = past::Learning::new(plan, &run, self.last);
+            let learning = past::Learning::new(plan, config, &run, self.last);
             Ok(match learning.from(baseline, place.as_deref()).await {
                 Ok(experience) => {
                     self.choose(budget, &experience, given_changes, &run, plan, config).await

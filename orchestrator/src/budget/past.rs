@@ -9,7 +9,7 @@ use std::path::Path;
 
 use gpumatrix_host::load;
 use gpumatrix_matrix::budget::Experience;
-use gpumatrix_matrix::config::HistoryPlace;
+use gpumatrix_matrix::config::{Config, HistoryPlace};
 use gpumatrix_matrix::matrix::{FaultLog, Matrix};
 use gpumatrix_matrix::plan::Plan;
 use miette::miette;
@@ -27,6 +27,7 @@ const MOST_OF_A_PULL_REQUEST: usize = 100;
 
 pub(super) struct Learning<'a> {
     plan: &'a Plan,
+    config: &'a Config,
     run: &'a Run,
     last: Option<NonZeroUsize>,
     experience: Experience,
@@ -35,8 +36,13 @@ pub(super) struct Learning<'a> {
 }
 
 impl<'a> Learning<'a> {
-    pub(super) fn new(plan: &'a Plan, run: &'a Run, last: Option<NonZeroUsize>) -> Self {
-        Self { plan, run, last, experience: Experience::new(plan), count: 0 }
+    pub(super) fn new(
+        plan: &'a Plan,
+        config: &'a Config,
+        run: &'a Run,
+        last: Option<NonZeroUsize>,
+    ) -> Self {
+        Self { plan, config, run, last, experience: Experience::new(plan), count: 0 }
     }
 
     pub(super) async fn from(
@@ -165,7 +171,7 @@ impl<'a> Learning<'a> {
                 break;
             }
             if let Some(matrix) = github
-                .merged_matrix_in(artifact)
+                .merged_matrix_in(artifact, &self.config.trusted_dispatch)
                 .await?
                 .filter(|it| it.origin.pull_request.is_none())
             {

@@ -66,6 +66,7 @@ impl Baseline {
         &self,
         matrix: &mut Matrix,
         plan: Option<&Plan>,
+        config: &Config,
     ) -> Status {
         let mut fault_log = FaultLog::default();
         let mut learn = |earlier: Matrix| fault_log.add(&earlier);
@@ -81,9 +82,10 @@ impl Baseline {
             check_baseline(matrix, search.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
             let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
-            let search =
-                baseline::artifacts::compare_and_visit(github, name, base, matrix, &mut learn)
-                    .await;
+            let search = baseline::artifacts::compare_and_visit(
+                github, name, base, matrix, config, &mut learn,
+            )
+            .await;
             check_baseline(matrix, search.map_err(say), plan);
             misses::note_from_artifacts(github, name, matrix).await;
         }
