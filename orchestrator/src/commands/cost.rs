@@ -53,7 +53,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             (None, _) => usize::MAX,
         };
         let mut errors = Vec::new();
-        block_on(history::read(place, last, true, |matrix| {
+        block_on(history::read(place, last, true, config, |matrix| {
             errors.extend(runs.add(&matrix).err())
         }))?;
         if let Some(error) = errors.pop() {
