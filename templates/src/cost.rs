@@ -212,7 +212,10 @@ impl Display for CostView {
         for TableView { title, columns, lines } in &self.tables {
             // A name comes last, since it can be long.
             let header = columns.iter().chain([title]).map(|&it| it.to_owned()).collect();
-            let body = lines.shown.iter().map(|it| [&it.figures[..], &[it.name.clone()]].concat());
+            let body = lines
+                .shown
+                .iter()
+                .map(|it| [&it.figures[..], std::slice::from_ref(&it.name)].concat());
             write!(f, "\n{}", table(&[header].into_iter().chain(body).collect::<Vec<_>>()))?;
             write_more(f, lines.more)?;
         }

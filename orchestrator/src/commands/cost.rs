@@ -54,7 +54,7 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         };
         let mut errors = Vec::new();
         block_on(history::read(place, last, true, config, |matrix| {
-            errors.extend(runs.add(&matrix).err())
+            errors.extend(runs.add(&matrix).err());
         }))?;
         if let Some(error) = errors.pop() {
             return Err(failed(error));

@@ -77,13 +77,14 @@ pub(super) fn is_wanted() -> bool {
 /// An error must fail the step, or the jobs could go on under an earlier attempt's plan.
 pub(super) fn upload(plan: &Plan) -> miette::Result<()> {
     let attempt = variable("GITHUB_RUN_ATTEMPT").and_then(|it| it.parse().ok()).unwrap_or(1_u32);
-    if plan.allotment.is_none() && attempt == 1 {
+    let service = ArtifactService::from_environment();
+    if plan.allotment.is_none() && (attempt == 1 || service.is_err()) {
         return Ok(());
     }
     let file = serde_json::to_vec(plan).into_diagnostic()?;
     let name = format!("{PLAN_ARTIFACTS}{}-{attempt}-{:016x}", scope(plan), xxh3_64(&file));
     let uploaded = block_on(async {
-        let service = ArtifactService::from_environment()?;
+        let service = service?;
         let is_news = match Plans::list(&service).await?.0.get(&scope(plan)) {
             Some(latest) => latest.name != name,
             None => plan.allotment.is_some(),
