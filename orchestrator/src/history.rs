@@ -56,6 +56,13 @@ impl Store {
         })
     }
 
+    /// Whether `url` is there and can be listed. Nothing is made.
+    pub(crate) async fn check_reach(url: &str) -> miette::Result<()> {
+        let store = Self::open(url)?;
+        let first = store.objects.list(Some(&store.prefix)).try_next().await;
+        first.map(drop).map_err(|error| store.failed(&error))
+    }
+
     fn failed(&self, error: &object_store::Error) -> miette::Report {
         miette!("{}: {error}", self.url)
     }

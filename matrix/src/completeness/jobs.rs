@@ -23,9 +23,11 @@ pub enum Conclusion<'a> {
     Other(&'a str),
 }
 
-impl<'a> From<&'a str> for Conclusion<'a> {
+impl<'a> Conclusion<'a> {
     /// Takes one result, or several as `join` or `toJSON` lists them.
-    fn from(text: &'a str) -> Self {
+    ///
+    /// GitHub refuses an empty matrix, so a workflow must skip one job for each of its `empty_matrices`.
+    pub fn of(text: &'a str, empty_matrices: usize) -> Self {
         let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
         if let Some(other) = words.iter().find(|it| !["success", "failure", "skipped"].contains(it))
@@ -33,7 +35,8 @@ impl<'a> From<&'a str> for Conclusion<'a> {
             return Self::Other(other);
         }
         let failures = words.iter().filter(|&&word| word == "failure").count();
-        match (failures, words.contains(&"skipped")) {
+        let skips = words.iter().filter(|&&word| word == "skipped").count();
+        match (failures, skips > empty_matrices) {
             _ if words.is_empty() => Self::Other(text),
             (0, false) => Self::Success,
             (0, true) => Self::Other("skipped"),
@@ -63,6 +66,7 @@ pub fn check_jobs(
     jobs: &JobsOfRows,
     endings: &Endings,
 ) {
+    matrix.was_cancelled |= conclusion == Conclusion::Other("cancelled");
     let standings = matrix.standings();
     let is_green = matrix.status_given(&standings) == Status::Passed;
     let (word, why) = match conclusion {

@@ -7,6 +7,7 @@ mod declared;
 mod history;
 mod launch;
 mod listing;
+mod release;
 mod rows;
 mod rules;
 mod suites;
@@ -20,6 +21,7 @@ pub use declared::declared_facts;
 pub use history::HistoryPlace;
 pub use launch::SweepSettings;
 pub use listing::ListedSkips;
+pub use release::Release;
 pub use rows::MatrixFile;
 pub(crate) use suites::suites_left;
 pub use suites::{HarnessKind, Suite};
@@ -41,7 +43,7 @@ pub type ReadText = fn(&Path) -> Result<String, FileError>;
 mapping! {
     struct Sections {
         /// The URL of the folder that holds a release's files. The action installs gpumatrix from there.
-        release: String,
+        release: Release,
         /// The configurations of the CI matrix: a list, axes, or the path of a matrix file.
         rows: rows::RowsSection,
         /// Test commands, by name.
@@ -79,7 +81,7 @@ pub struct Config {
     /// `None` where there is no file.
     pub path: Option<PathBuf>,
     /// Where the action installs gpumatrix from.
-    pub release: Option<String>,
+    pub release: Option<Release>,
     pub rows: Vec<PlannedRow>,
     pub suites: IndexMap<String, Suite>,
     pub rules: Vec<Rule>,

@@ -42,6 +42,9 @@ pub struct Matrix {
     /// Whether the plan was an explicit `[]`.
     #[serde(default)]
     pub asks_for_no_rows: bool,
+    /// Whether its workflow's test jobs were cancelled. It is then no row's baseline.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_cancelled: bool,
     pub rows: Vec<Row>,
     pub suites: Vec<Suite>,
     /// Each distinct result once. Cells refer to them.

@@ -112,6 +112,7 @@ pub fn merge<R: Read>(
         planned: false,
         is_partial: options.plan.is_some_and(|plan| plan.is_partial),
         asks_for_no_rows,
+        was_cancelled: false,
         left_out: options
             .plan
             .filter(|it| it.is_partial)

@@ -103,7 +103,7 @@ pub struct Gate {
     pub condition_needs: Vec<String>,
 }
 
-/// A scheduled workflow that runs the same jobs on the tier `nightly`.
+/// A scheduled or dispatched workflow that runs the same jobs on the tier `nightly`.
 pub struct Nightly {
     /// It needs only the callers that take all test steps that the entry's take.
     pub gate: Gate,
@@ -111,6 +111,8 @@ pub struct Nightly {
     pub others: Vec<String>,
     /// The condition of the rows that the gate's jobs run, where their inputs show it.
     pub filter: Option<String>,
+    /// Its artifacts are then no history, unless the config trusts it.
+    pub is_only_dispatched: bool,
 }
 
 /// A concurrency group in which one run of the default branch ends another.
@@ -444,12 +446,13 @@ impl<'a> Chosen<'a> {
     /// `steps` are the test steps that the entry takes.
     fn nightly(&self, steps: &[TestStep]) -> Option<Nightly> {
         self.matrix_file()?.tiers.get("nightly")?;
-        let is_nightly = |workflow: &&'a Workflow| {
-            workflow.path != self.entry.path
-                && workflow.triggers.has("schedule")
-                && !self.stand_ins(workflow).is_empty()
+        let runs_the_jobs = |workflow: &&'a Workflow| {
+            workflow.path != self.entry.path && !self.stand_ins(workflow).is_empty()
         };
-        let workflow = self.workflows.iter().find(is_nightly)?;
+        let candidates: Vec<_> = self.workflows.iter().filter(runs_the_jobs).collect();
+        let scheduled = candidates.iter().find(|it| it.triggers.has("schedule"));
+        let dispatched = candidates.iter().find(|it| it.triggers.events == ["workflow_dispatch"]);
+        let workflow = *scheduled.or(dispatched)?;
         let takes_all = |caller: &&Job| {
             let is_called = |step: &&TestStep| {
                 step.test.stand_ins(workflow).iter().any(|job| job.id == caller.id)
@@ -465,6 +468,7 @@ impl<'a> Chosen<'a> {
             gate: self.gate(workflow, &same),
             others: others.iter().map(|job| job.id.clone()).collect(),
             filter: filters.map(|filters| Vec::from_iter(filters).join(" or ")),
+            is_only_dispatched: scheduled.is_none(),
         })
     }
 

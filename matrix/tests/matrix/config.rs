@@ -110,6 +110,28 @@ rows:
 }
 
 #[test]
+fn mistakes_in_the_settings_of_rows_hide_no_others() {
+    for (settings, expected) in [
+        (
+            "expect: gpu.tmaa, optional: wls, include: [{requried: no}]",
+            &["tmaa", "wls", "requried"][..],
+        ),
+        (
+            "axes: {GPU: [l4]}, expect: wls, optional: row.MIG, id: [GUP, OS], labels: {A: {a: b}, B: {a: b}}",
+            &["wls", "MIG", "`GUP`", "`OS`", "`A`", "`B`"],
+        ),
+        (
+            "axes: {A: [],\n  B: []}",
+            &[":1: this axis has no values", ":2: this axis has no values"],
+        ),
+    ] {
+        let said = mistakes(&format!("rows: {{{settings}}}"));
+        assert_eq!(said.len(), 1 + expected.len(), "{said:?}");
+        assert!(expected.iter().all(|part| said.iter().any(|it| it.contains(part))), "{said:?}");
+    }
+}
+
+#[test]
 fn a_mistake_is_not_blamed_on_those_who_name_its_section() {
     for (section, user) in [
         ("custom: {ib: 'a && b'}", "rules: [{tests: a, skip: custom.ib}]"),

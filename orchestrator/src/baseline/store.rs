@@ -24,21 +24,17 @@ pub(crate) async fn compare(
     let all = store.list().await.map_err(|error| error.to_string())?;
     let (own_tier, others): (Vec<_>, Vec<_>) =
         all.iter().partition(|it| it.tier == tier_of(matrix));
-    let mut walk =
-        Walk { store, base, search: BaselineSearch::new(matrix, PATIENCE), visit, opened: 0 };
+    let search = BaselineSearch::new(matrix, PATIENCE);
+    let mut walk = Walk { store, base, search, visit, opened: 0, latest_cancelled: None };
+    let tiers = [own_tier, others];
     // A name does not tell the branch, so it takes ancestry to find another branch's among all pull requests'.
-    let has_other_branch = walk.base.other_branch.is_some() && walk.base.ancestry.is_some();
-    for is_unmerged in [true, false] {
-        for tier in [&own_tier, &others] {
-            let is_candidate = |it: &&Stored| {
-                it.is_unmerged == is_unmerged
-                    && (!is_unmerged || has_other_branch && it.commit.is_some())
-            };
-            let candidates = tier.iter().copied().filter(is_candidate).collect();
-            if let Err(error) = walk.all_of(candidates).await {
-                walk.search.note_trouble(error.to_string());
-            }
-        }
+    if walk.base.other_branch.is_some() && walk.base.ancestry.is_some() {
+        walk.tier_by_tier(&tiers, |it| it.is_unmerged && it.commit.is_some()).await;
+    }
+    walk.tier_by_tier(&tiers, |it| !it.is_unmerged).await;
+    // If every run is cancelled, as by a job that always times out, a suite that shrank must still be red.
+    if let Some(cancelled) = walk.latest_cancelled.take().filter(|_| !walk.search.has_sizes()) {
+        walk.search.add_sizes(&cancelled);
     }
     if walk.is_over() && !walk.search.is_done() {
         say(AT_LIMIT);
@@ -53,11 +49,21 @@ struct Walk<'a> {
     visit: &'a mut dyn FnMut(Matrix),
     /// How many that could have been a baseline have been read.
     opened: usize,
+    latest_cancelled: Option<Matrix>,
 }
 
 impl Walk<'_> {
     fn is_over(&self) -> bool {
         self.search.is_done() || self.opened >= MOST_OPENED
+    }
+
+    async fn tier_by_tier(&mut self, tiers: &[Vec<&Stored>], is_candidate: fn(&Stored) -> bool) {
+        for tier in tiers {
+            let candidates = tier.iter().copied().filter(|it| is_candidate(it)).collect();
+            if let Err(error) = self.all_of(candidates).await {
+                self.search.note_trouble(error.to_string());
+            }
+        }
     }
 
     /// Visits `candidates`, which are newest first, in the order of their commits where that is known.
@@ -94,6 +100,11 @@ impl Walk<'_> {
         self.store.read(std::slice::from_ref(stored), |earlier| found = Some(earlier)).await;
         match found {
             Some(earlier) if self.may_be_baseline(&earlier.origin).await? => {
+                if earlier.was_cancelled {
+                    self.search.rule_out(key);
+                    self.latest_cancelled.get_or_insert(earlier);
+                    return Ok(());
+                }
                 self.opened += 1;
                 if self.search.add(key, &earlier) {
                     (self.visit)(earlier);

@@ -61,6 +61,14 @@ impl JobSelection {
         Ok(plan)
     }
 
+    /// Where `--rows` lists the matrices of several jobs, how many of those say that they have no rows.
+    pub(crate) fn empty_matrices(&self) -> usize {
+        let json = self.rows.as_deref().unwrap_or_default();
+        let matrices: Vec<serde_json::Value> = serde_json::from_str(json).unwrap_or_default();
+        let empty = [serde_json::json!([]), serde_json::json!({"include": []})];
+        matrices.iter().filter(|matrix| empty.contains(matrix)).count()
+    }
+
     fn plan_of(&self, file: Option<&MatrixFile>, config: &Config) -> miette::Result<Plan> {
         let given = match (file, &self.rows) {
             (Some(_), Some(_)) => bail!("give either a matrix file or --rows (GPUMATRIX_ROWS)"),

@@ -147,7 +147,7 @@ async fn trusted_matrix(
     let results = arguments.common.jobs.as_deref().or(event.text("/workflow_run/conclusion"));
     if let Some(results) = results {
         let run = github.zip(runs.last().copied());
-        check_jobs(&mut matrix, results, &Endings::default(), run).await;
+        check_jobs(&mut matrix, Conclusion::of(results, 0), &Endings::default(), run).await;
     }
     Ok(matrix)
 }
@@ -166,14 +166,13 @@ pub(super) fn check_commit(matrix: &Matrix, event: &Event) -> Result<(), String>
     Err(format!("the matrix is of commit {found}, but this run is about {expected}"))
 }
 
-/// Holds the matrix to the `results` of the test jobs. `run` is where to ask about them.
+/// Holds the matrix to the `conclusion` of the test jobs. `run` is where to ask about them.
 pub(super) async fn check_jobs(
     matrix: &mut Matrix,
-    results: &str,
+    conclusion: Conclusion<'_>,
     endings: &Endings,
     run: Option<(&GitHub, u64)>,
 ) {
-    let conclusion = Conclusion::from(results);
     // Only the jobs themselves tell whether it was just a row with no vote that failed.
     let is_in_doubt =
         matches!(conclusion, Conclusion::Failure(_)) && matrix.status() == Status::Passed;

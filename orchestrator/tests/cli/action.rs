@@ -102,16 +102,25 @@ fn a_release_that_could_differ_between_jobs_or_is_not_there_is_refused() {
     let latest = format!("{server}/releases/latest/download");
     for (release, complaint) in [
         (latest.clone(), "could get different versions"),
-        (format!("{url}#sha256={}", "0".repeat(64)), "but `release` pins 000"),
+        (format!("{server}/Latest/?a=b"), "could get different versions"),
         (format!("{url}#sha256=abc"), "64 hexadecimal digits"),
         ("http://releases.invalid/v1".into(), "is not HTTPS"),
-        ("v0.1.0".into(), "must be the URL of a folder"),
-        ("\nrows: []".into(), "is empty"),
+        ("v0.1.0".into(), "the URL of a folder"),
     ] {
         step.install_from(&release).exits(2).prints("::error").prints(complaint);
+        // What the action refuses by the URL alone, so does `check`.
+        let said = step.project.gpumatrix("check").exits(2).stderr;
+        let words: Vec<_> = said.split_whitespace().filter(|word| *word != "│").collect();
+        assert_has(&words.join(" "), &["gpumatrix.yml:1", complaint]);
     }
+    let wrong_pin = format!("{url}#sha256={}", "0".repeat(64));
+    step.install_from(&wrong_pin).exits(2).prints("::error").prints("but `release` pins 000");
+    step.install_from("\nrows: []").exits(2).prints("::error").prints("is empty");
     assert!(!step.release.shelf().requests.iter().any(|path| path.contains(PROGRAM)));
-    step.install_from(&(latest + &step.release.pin())).exits(0);
+    for release in [latest + &step.release.pin(), url.clone()] {
+        step.install_from(&release).exits(0);
+        step.project.gpumatrix("check").exits(0);
+    }
 
     step.release.shelf().faults = vec![503, 429];
     step.install_from(url).exits(0).prints("503; trying again");

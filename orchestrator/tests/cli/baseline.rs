@@ -33,7 +33,7 @@ struct Repository {
 }
 
 /// What a run came to.
-struct Gate {
+struct Merged {
     code: i32,
     comment: String,
     changes: Value,
@@ -41,7 +41,7 @@ struct Gate {
     downloads: usize,
 }
 
-impl Gate {
+impl Merged {
     /// The commit that each row was compared with.
     fn baselines(&self, rows: usize) -> Vec<&str> {
         let baselines = self.changes["baselines"].as_array().map_or(&[][..], Vec::as_slice);
@@ -114,13 +114,13 @@ impl Repository {
         }
     }
 
-    fn merge(&self, options: &str) -> Gate {
+    fn merge(&self, options: &str) -> Merged {
         self.mock.state().requests.clear();
         let line = format!("merge reports -o matrix.gmx --history {} {options}", self.history);
         let merged = self.project.gpumatrix(&format!("{line} --format json"));
         let requests = self.mock.state().requests.clone();
         let downloads = requests.iter().filter(|line| line.contains("/blob/")).count();
-        Gate {
+        Merged {
             code: merged.code,
             changes: merged.json()["changes"].clone(),
             comment: self.project.gpumatrix("show matrix.gmx --format markdown").stdout,
@@ -134,7 +134,7 @@ impl Repository {
         self.mock.state().upload_run(&matrix, branch, commit)["conclusion"] = json!(conclusion);
     }
 
-    fn run_push(&mut self, branch: &str, commit: &str, rows: &[Went]) -> Gate {
+    fn run_push(&mut self, branch: &str, commit: &str, rows: &[Went]) -> Merged {
         self.on("push", json!({}), &format!("refs/heads/{branch}"), commit);
         self.report(json!({"commit": commit, "branch": branch, "event": "push"}), rows);
         let gate = self.merge("");
@@ -150,7 +150,7 @@ impl Repository {
     }
 
     /// Runs a pull request, whose test merge has `base` as a parent. The payload names a later commit.
-    fn pull_request(&mut self, base: &str, rows: &[Went]) -> Gate {
+    fn pull_request(&mut self, base: &str, rows: &[Went]) -> Merged {
         let head = self.commit(&[&format!("{:040}", 0)]);
         let merge = self.commit(&[base, &head]);
         self.mock.state().head.clone_from(&head);
@@ -161,7 +161,7 @@ impl Repository {
         self.merge("")
     }
 
-    fn pull_request_on_tip(&mut self, rows: &[Went]) -> Gate {
+    fn pull_request_on_tip(&mut self, rows: &[Went]) -> Merged {
         self.pull_request(&self.tip.clone(), rows)
     }
 }

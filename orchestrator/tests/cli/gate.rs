@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fixtures::artifact_service::ArtifactService;
 use crate::fixtures::assert_has;
-use crate::fixtures::fleet::{HEAD, Machine, failed, passed};
+use crate::fixtures::fleet::{HEAD, Machine, failed, passed, skipped};
 use crate::fixtures::mock::Mock;
 use crate::fixtures::release::sha256;
 use crate::support::{Finished, Project};
@@ -368,4 +368,98 @@ fn with_own_rules_the_configs_rules_have_no_say_and_its_rows_do() {
     run.pass(&["b"]);
     run.gate("--own-rules").exits(0);
     run.gate("").exits(3);
+}
+
+#[test]
+fn one_job_may_be_skipped_for_each_matrix_that_is_explicitly_empty() {
+    let mut run = Run::new(ROWS);
+    run.pass(&["a"]);
+    for (others, results, code) in [
+        ("[]", "success,skipped", 0),
+        (r#"[], {"include": []}"#, "skipped,success,skipped", 0),
+        ("[]", "success,skipped,skipped", 4),
+        ("[]", "failure,skipped", 4),
+        (r#"[], [{"id": "b"}]"#, "success,skipped", 4),
+    ] {
+        run.gate(&format!(r#"--rows '[[{{"id": "a"}}], {others}]' --jobs {results}"#)).exits(code);
+    }
+}
+
+/// Runs whose gates follow each other on one line of commits.
+impl Run {
+    /// Starts the run of a new commit on top of `parents`, in which row `a` has ten tests. Gives the commit.
+    fn start_next(&mut self, event: &str, parents: &[&str], first: Value, rest: &Value) -> String {
+        let commit = self.github.state().past.commit(parents);
+        self.jobs += 1;
+        let run_id = 1000 + self.jobs;
+        let mut origin = json!({"commit": commit, "run_id": run_id, "time": run_id, "event": event, "default_branch": "main"});
+        if event == "push" {
+            origin["branch"] = json!("main");
+            self.project.on_event(event, &json!({"repository": {"default_branch": "main"}}));
+            self.project.env("GITHUB_REF", "refs/heads/main");
+        } else {
+            origin["pull_request"] = json!(7);
+            self.github.state().head.clone_from(&commit);
+            self.project.on_pull_request(&commit).env("GITHUB_REF", "refs/pull/7/merge");
+        }
+        self.project.env("GITHUB_SHA", &commit).env("GITHUB_RUN_ID", run_id.to_string());
+
+        let names: Vec<_> = (0..10).map(|number| format!("test_{number}")).collect();
+        let mut results: Vec<_> = names.iter().map(|name| (&**name, rest.clone())).collect();
+        results[0].1 = first;
+        let machine = Machine { id: "a".into(), facts: json!({"gpu.count": 1}) };
+        self.service = ArtifactService::start();
+        self.service.put("gpumatrix-report-a", &[("a.jsonl", &machine.report(&origin, &results))]);
+        commit
+    }
+
+    /// Makes the matrix that the gate uploaded an artifact of an earlier run.
+    fn keep_matrix(&self, commit: &str) {
+        self.show_uploaded();
+        self.github.state().upload_run(&self.project.bytes("uploaded/matrix.gmx"), "main", commit);
+    }
+}
+
+#[test]
+fn the_baseline_tells_known_failures_and_a_suite_that_shrank() {
+    // The runner has the folder `kept`, and lacks `elsewhere`.
+    for history in ["", "history: kept", "history: elsewhere"] {
+        let mut run = Run::new(&format!("rows: [{{id: a}}]\n{history}"));
+        std::fs::create_dir(run.project.path("kept")).unwrap();
+        let main = run.start_next("push", &[], failed("wrong"), &passed());
+        let log = run.gate("").exits(1).stderr;
+        assert_eq!(log.contains("the artifacts stand in"), history.ends_with("elsewhere"), "{log}");
+        if !history.ends_with("kept") {
+            run.keep_matrix(&main);
+        }
+
+        run.start_next("pull_request", &[&main], failed("wrong"), &passed());
+        run.gate("").exits(1);
+        run.comment_has(&[&format!("against `{}`", &main[..10])]);
+        run.show_uploaded();
+        run.project.gpumatrix("show uploaded/matrix.gmx --format json").prints("known_failure");
+
+        run.start_next("pull_request", &[&main], passed(), &skipped("no library"));
+        run.gate("").exits(4);
+        run.show_uploaded();
+        run.project.gpumatrix("show uploaded/matrix.gmx --format json").prints("shrunk");
+    }
+}
+
+#[test]
+fn a_cancelled_run_in_a_folder_is_no_baseline_but_still_shows_that_a_suite_shrank() {
+    let mut run = Run::new("rows: [{id: a}]");
+    let first = run.start_next("push", &[], passed(), &passed());
+    run.gate("--history kept --jobs cancelled").exits(4);
+    run.start_next("pull_request", &[&first], passed(), &skipped("no library"));
+    run.gate("--history kept").exits(4);
+
+    let good = run.start_next("push", &[&first], passed(), &passed());
+    run.gate("--history kept --jobs success").exits(0);
+    let cancelled = run.start_next("push", &[&good], failed("wrong"), &passed());
+    run.gate("--history kept --jobs cancelled").exits(1);
+    run.start_next("pull_request", &[&cancelled], failed("wrong"), &passed());
+    run.gate("--history kept").exits(1);
+    run.show_uploaded();
+    run.project.gpumatrix("show uploaded/matrix.gmx --format json").prints("new_failure");
 }

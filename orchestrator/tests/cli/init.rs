@@ -285,6 +285,12 @@ jobs:
     assert_has(&job, &["needs: [usual]", &format!("args: gate {selection} --name")]);
     assert_lacks(&job, &["issue"]);
     project.gpumatrix(&format!("plan {selection}")).exits(0).prints("1 row,");
+
+    assert_lacks(&said, &["trusted_dispatch"]);
+    let night = ".github/workflows/night.yml";
+    let said =
+        init(project.write(night, project.read(night).replace("schedule", "workflow_dispatch")));
+    assert_has(&said, &["trusted_dispatch: [night.yml]", "gate --tier nightly"]);
 }
 
 #[test]

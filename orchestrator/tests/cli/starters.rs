@@ -73,6 +73,26 @@ fn a_forks_pull_request_gets_its_comment_from_the_forks_workflow() {
 
 #[test]
 #[ignore = "needs act"]
+fn a_push_to_the_default_branch_is_the_baseline_of_a_pull_request() {
+    let mut act = Act::new();
+    let project = generated(&act, ROWS);
+    let main = project.write("test_more.py", "def test_broken(): assert False").commit();
+    let push =
+        json!({"ref": "refs/heads/main", "after": main, "repository": {"default_branch": "main"}});
+    act.run(&project, "push", &push, &only("gpumatrix")).exits(1);
+    let matrix = act.file_in("gpumatrix-matrix");
+    act.github.state().upload_run(&matrix, "main", &main);
+
+    act.run_id += 1;
+    project.write("README", "a change");
+    act.pull_request(&project, &only("gpumatrix")).exits(1);
+    project.write(".matrix", act.file_in("gpumatrix-matrix"));
+    project.gpumatrix("show .matrix --format json").prints("known_failure");
+    assert_has(&verdict(&act), &["gpumatrix is failure", &format!("against `{}`", &main[..10])]);
+}
+
+#[test]
+#[ignore = "needs act"]
 fn rows_past_256_have_a_job_and_the_gate_misses_those_that_had_none() {
     let act = Act::new();
     let rows: Vec<_> =
@@ -105,6 +125,10 @@ fn the_bot_starts_a_run_with_the_pull_requests_rules_and_the_default_branchs_rel
     assert_has(&workflow, &["\ncache-mode: read\n"]);
     project.write(dispatch, workflow.replace("cache-mode: read", ""));
     let main = project.commit();
+    project.gpumatrix("run --row titan -o .reports").exits(0);
+    project.gpumatrix("merge .reports --tier nightly -o .matrix").exits(0);
+    act.github.state().upload_run(&project.bytes(".matrix"), "main", &main);
+    project.tool("rm", "-r .reports .matrix");
     let rule = "rules: [{tests: '*::test_known', xfail: true}]";
     project.write("gpumatrix.yml", config(&format!("{}/other", act.release.server), ROWS) + rule);
     project.write("test_more.py", "def test_known(): assert False");
@@ -130,6 +154,7 @@ fn the_bot_starts_a_run_with_the_pull_requests_rules_and_the_default_branchs_rel
     );
     act.run(&project, "workflow_dispatch", request, &arguments).exits(0);
     assert_has(&verdict(&act), &["gpumatrix-on-request is success", "1 passed", "1 xfailed"]);
+    assert_has(&verdict(&act), &[&format!("against `{}`", &main[..10])]);
     assert_eq!(posted(&act, "check-runs")[0]["head_sha"], head);
     assert_has(&act.artifacts().join(" "), &["gpumatrix-on-request", "report-titan-"]);
     assert!(!act.release.shelf().requests.iter().any(|path| path.starts_with("/other")));

@@ -1,17 +1,16 @@
-//! Whole workflows under act: that of `examples/adopted`, and the one that an earlier `init` wrote.
-
-use std::process::Stdio;
+//! Whole workflows under act: that of `examples/adopted`, and those that an earlier `init` wrote.
 
 use serde_json::json;
 
-use crate::fixtures::act::{ACTION, Act};
+use crate::fixtures::act::{ACTION, Act, Background};
 use crate::fixtures::assert_has;
 use crate::fixtures::release::PROGRAM;
 use crate::fixtures::services::{Gitea, tool};
 use crate::support::machines::H100;
-use crate::support::{Finished, Project, REPOSITORY, is_running, send_signal, wait_until};
+use crate::support::{Finished, Project, REPOSITORY, is_running, wait_until};
 
 const WORKFLOW: &str = ".github/workflows/ci.yml";
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/samples/workflows");
 const TEST_STEP: &str = "      - run: gpumatrix run -- python -m pytest tests\n";
 
 /// The example as it is, but for where its release lives.
@@ -127,14 +126,12 @@ fn a_cancelled_run_is_red_and_leaves_no_test_running() {
     let detached = "      - run: setsid --wait gpumatrix run -- python -m pytest tests </dev/null >/dev/null 2>&1 & wait\n";
     edit(&project, WORKFLOW, TEST_STEP, detached);
     let event = act.pull_request_event(&project);
-    let mut command = act.command(&project, "pull_request", &event, "--matrix allocator:pool");
-    let running = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the test runs", || project.read(".pid").ends_with('\n'));
-    send_signal("INT", running.id());
-
-    let log =
-        Finished::from(running.wait_with_output().unwrap()).prints("the job's status, cancelled");
-    assert!(!is_running(&project.read(".pid")), "{}", log.stdout);
+    let command = act.command(&project, "pull_request", &event, "--matrix allocator:pool");
+    let mut running = Background::start(command);
+    running.wait_until("the test runs", || project.read(".pid").ends_with('\n'));
+    let log = running.cancel();
+    assert_has(&log, &["the job's status, cancelled"]);
+    assert!(!is_running(&project.read(".pid")), "{log}");
 
     // GitHub starts a job that has `if: always()` in a cancelled run, but act starts none.
     let workflow = project.read(WORKFLOW);
@@ -221,12 +218,10 @@ jobs:
     assert_eq!(downloads.count(), 2, "once for each job: {requests:?}");
 }
 
-#[test]
-#[ignore = "needs act and Gitea"]
-fn the_pull_request_workflow_of_an_earlier_init_ends_in_one_comment() {
-    let (mut act, gitea) = (Act::new(), Gitea::start());
+/// A project with two rows and one passing test, whose workflow is as an earlier `init` wrote it.
+fn with_earlier_workflow(sample: &str) -> Project {
     let mut project = Project::with_tests("def test_a(): pass");
-    // That workflow takes the runner's own gpumatrix.
+    // Those workflows take the runner's own gpumatrix.
     project.tool("mkdir", ".bin");
     project.tool("ln", &format!("-s {} .bin", crate::BINARY));
     let python = crate::support::python();
@@ -237,13 +232,57 @@ fn the_pull_request_workflow_of_an_earlier_init_ends_in_one_comment() {
     );
     project
         .env("PATH", path)
-        .write(WORKFLOW, include_str!("samples/workflows/pull-request.yml"))
+        .write(WORKFLOW, std::fs::read(format!("{SAMPLES}/{sample}.yml")).unwrap())
         .write("facts.json", r#"{"facts": {"gpu.count": 1}}"#)
         .write(
             "gpumatrix.yml",
-            "rows: [{id: h100, runs_on: gpu, facts: facts.json}, {id: t4, runs_on: gpu, facts: facts.json}]\nsuites: {tests: {command: [python, -m, pytest]}}",
+            "rows: [{id: h100, runs_on: gpu, facts: facts.json}, {id: t4, runs_on: gpu, tiers: [pull-request, nightly], facts: facts.json}]\nsuites: {tests: {command: [python, -m, pytest]}}",
         )
         .commit();
+    project
+}
+
+#[test]
+#[ignore = "needs act"]
+fn a_fork_gets_its_comment_from_the_workflows_of_an_earlier_init() {
+    let (mut act, project) = (Act::new(), with_earlier_workflow("with-history/pull-request"));
+    act.github.state().is_read_only = true;
+    act.pull_request(&project, "").exits(0);
+    assert!(act.github.ours().is_empty());
+
+    let matrix = act.file_in("gpumatrix-matrix");
+    act.github.state().upload(&matrix, "f", 2);
+    act.github.state().is_read_only = false;
+    let head = act.github.state().head.clone();
+    let run = json!({"id": act.run_id, "event": "pull_request", "head_sha": head, "head_branch": "f", "conclusion": "success", "head_repository": {"full_name": "fork/r"}});
+    act.run_id += 1;
+    let forks = format!("-W {SAMPLES}/forks.yml");
+    act.run(&project, "workflow_run", &json!({"workflow_run": run}), &forks).exits(0);
+    assert_has(&verdict(&act), &["check success", "2 passed"]);
+}
+
+#[test]
+#[ignore = "needs act"]
+fn the_nightly_workflows_of_an_earlier_init_report_in_an_issue() {
+    for sample in ["nightly", "with-history/nightly"] {
+        let (act, project) = (Act::new(), with_earlier_workflow(sample));
+        project.write("test_more.py", "def test_broken(): assert False").commit();
+        // act's jobs are not in the mock's list, so the two that would overlap run in turn.
+        act.run(&project, "schedule", &json!({}), "-j test").exits(1);
+        let ended = |name| json!({"name": name, "status": "completed", "conclusion": "failure"});
+        act.github.state().jobs = vec![ended("test h100"), ended("test t4")];
+        act.run(&project, "schedule", &json!({}), "-j report").exits(1);
+        let issue = act.github.state().posted["issues"][0].to_string();
+        assert_has(&issue, &["test_broken", "2 passed", "2 failed"]);
+        assert_has(&act.artifacts().join(" "), &["gpumatrix-nightly"]);
+    }
+}
+
+#[test]
+#[ignore = "needs act and Gitea"]
+fn the_pull_request_workflow_of_an_earlier_init_ends_in_one_comment() {
+    let (mut act, gitea) = (Act::new(), Gitea::start());
+    let project = with_earlier_workflow("pull-request");
     project.tool("git", &format!("push -q {} HEAD:main", gitea.remote()));
 
     let mut push = |code| {

@@ -378,9 +378,18 @@ impl Advice {
     }
 
     fn add_nightly(&mut self, starter: &Starter, adoption: &Adoption) {
-        let Some(Nightly { gate, others, filter }) = &adoption.nightly else { return };
+        let Some(Nightly { gate, others, filter, is_only_dispatched }) = &adoption.nightly else {
+            return;
+        };
         if gate.is_there {
             return;
+        }
+        if *is_only_dispatched {
+            let (file, config) = (short(&gate.file), starter.config);
+            self.step(
+                format!("Optional: {file} is only dispatched, so its runs are no history. If it tests only merged code, add to {config}:"),
+                [format!("trusted_dispatch: [{}]", yaml(file))],
+            );
         }
         let bare = adoption.other_calls.iter().filter(|call| !call.is_wrapped);
         let places: Vec<_> = bare.map(|call| place(&call.file, call.line)).collect();

@@ -3,15 +3,13 @@
 //! The files come from the templates in `starter/`, and [`advice`] puts a survey into words.
 
 pub mod advice;
-mod release;
 
+use gpumatrix_matrix::config::Release;
 use gpumatrix_matrix::plan::MOST_JOBS;
 use gpumatrix_matrix::survey::{Container, FoundMatrix, Rows, WORKFLOWS_FOLDER};
 use handlebars::{Handlebars, handlebars_helper};
 use serde::Serialize;
 use serde_json::json;
-
-pub use release::Release;
 
 const CHECKOUT: &str = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1";
 /// Where a project keeps its copy of the action.

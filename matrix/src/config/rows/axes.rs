@@ -35,12 +35,14 @@ impl<'a> Axes<'a> {
         entries: impl Iterator<Item = &'a (Node, Node)>,
         filters: usize,
     ) -> Result<Self, SpanError> {
-        let (mut axes, mut count) = (Vec::new(), 1);
-        for (key, values) in entries {
-            count *= values.items().len();
-            if count == 0 {
-                return Err(key.error("this axis has no values"));
-            } else if count > MAX_ROWS {
+        let axes = SpanError::gather(entries.map(|(key, values)| match values.items() {
+            [] => Err(key.error("this axis has no values")),
+            values => Ok((key, values)),
+        }))?;
+        let mut count = 1;
+        for (key, values) in &axes {
+            count *= values.len();
+            if count > MAX_ROWS {
                 return Err(key.error(format!("the axes make more than {MAX_ROWS} rows")));
             } else if count * filters > MAX_COMPARISONS {
                 return Err(key.error(format!(
@@ -48,7 +50,6 @@ impl<'a> Axes<'a> {
                     with_commas(MAX_COMPARISONS)
                 )));
             }
-            axes.push((key, values.items()));
         }
         Ok(Self { count: if axes.is_empty() { 0 } else { count }, axes })
     }
@@ -63,6 +64,18 @@ impl<'a> Axes<'a> {
             });
             chosen.collect()
         })
+    }
+
+    /// An entry under `exclude`, which may name only axes.
+    fn exclude(&self, node: &'a Node) -> Result<Entries<'a>, SpanError> {
+        SpanError::gather(filter_entries(node)?.into_iter().map(|(key, value)| {
+            if self.has(key) {
+                return Ok((key, value));
+            }
+            let names = self.axes.iter().filter_map(|(axis, _)| axis.text().ok());
+            let message = format!("this `exclude` names `{}`, which is no axis", key.text()?);
+            Err(key.error(message).help(suggestion(key.text()?, names)))
+        }))
     }
 
     fn has(&self, key: &Node) -> bool {
@@ -149,21 +162,20 @@ impl<'a> Strategy<'a> {
     /// Refuses what GitHub refuses.
     fn read(matrix: &'a Node) -> Result<Self, SpanError> {
         let entries = matrix.entries()?;
-        if let Some((key, _)) = entries.iter().find(|(_, value)| !value.is_list()) {
-            return Err(key.error("in a `strategy.matrix`, this needs a list"));
-        }
+        SpanError::gather(entries.iter().map(|(key, value)| {
+            if value.is_list() {
+                return Ok(());
+            }
+            Err(key.error("in a `strategy.matrix`, this needs a list"))
+        }))?;
         let listed = |key| matrix.get(key).map_or(&[][..], Node::items);
         let (to_add, to_drop) = (listed("include"), listed("exclude"));
         let axes = entries.iter().filter(|(key, _)| !is_filter(key));
         let axes = Axes::new(axes, to_add.len() + to_drop.len())?;
-        let excludes: Vec<_> = to_drop.iter().map(filter_entries).collect::<Result<_, _>>()?;
-        if let Some((key, _)) = excludes.iter().flatten().find(|(key, _)| !axes.has(key)) {
-            let names = axes.axes.iter().filter_map(|(axis, _)| axis.text().ok());
-            let message = format!("this `exclude` names `{}`, which is no axis", key.text()?);
-            return Err(key.error(message).help(suggestion(key.text()?, names)));
-        }
-        let includes = to_add.iter().map(|node| Include::new(node, &axes));
-        Ok(Self { includes: includes.collect::<Result<_, _>>()?, excludes, axes })
+        let excludes = SpanError::gather(to_drop.iter().map(|node| axes.exclude(node)));
+        let includes = SpanError::gather(to_add.iter().map(|node| Include::new(node, &axes)));
+        let (excludes, includes) = SpanError::both(excludes, includes)?;
+        Ok(Self { axes, excludes, includes })
     }
 }
 

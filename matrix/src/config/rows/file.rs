@@ -145,29 +145,25 @@ impl FileReader<'_, '_> {
     /// Whether a mapping is a `strategy.matrix` rather than groups. `is_labelled` says that its key is `matrix`.
     fn is_strategy(&self, node: &Node, is_labelled: bool) -> bool {
         let entries = node.entries().unwrap_or_default();
-        let has_values = |list: &Node| !list.items().is_empty() && !has_mappings(list);
-        let is_axis = |key: &Node| {
-            let values = key.text().ok().and_then(|name| node.get(name));
-            !is_filter(key) && values.is_some_and(|it| it.is_list() && has_values(it))
-        };
-        let included = node.get("include").map_or(&[][..], Node::items).iter();
-        if included.flat_map(|row| row.entries().unwrap_or_default()).any(|(key, _)| is_axis(key)) {
+        if includes_a_plain_axis(node) {
             return true;
         }
         if !entries.iter().all(|(_, value)| value.is_list() || expression_in(value).is_some()) {
             return false;
         }
         let axes: Vec<_> = entries.iter().filter(|(key, _)| !is_filter(key)).collect();
-        let has_plain_axis = axes.iter().any(|(_, values)| has_values(values));
-        let has_filter = axes.len() < entries.len();
-        if axes.iter().any(|(key, values)| is_usual_group(key) && !has_values(values)) {
-            false
-        } else if !axes.iter().any(|(_, values)| has_mappings(values)) {
-            has_plain_axis || has_filter
-        } else {
-            node.get("exclude").is_some()
-                || !self.is_of_config && (has_plain_axis || has_filter || is_labelled)
+        if axes.iter().any(|(key, values)| is_usual_group(key) && !is_plain_list(values)) {
+            return false;
         }
+        let has_plain_axis = axes.iter().any(|(_, values)| is_plain_list(values));
+        let has_filter = axes.len() < entries.len();
+        let may_be_groups = axes.iter().any(|(_, values)| has_mappings(values));
+        if !may_be_groups {
+            return has_plain_axis || has_filter;
+        }
+        // Groups have no `exclude`. A lesser sign must not change the rows that a config has always had.
+        let has_lesser_sign = has_plain_axis || has_filter || is_labelled;
+        node.get("exclude").is_some() || has_lesser_sign && !self.is_of_config
     }
 
     /// Outside a workflow, `include` may be meant as a plain list of rows, and what is beside it as no axis.
@@ -300,6 +296,21 @@ fn is_empty_list(node: &Node) -> bool {
         _ => node,
     };
     list.is_list() && list.items().is_empty()
+}
+
+/// Whether it lists values, and no rows.
+fn is_plain_list(list: &Node) -> bool {
+    !list.items().is_empty() && !has_mappings(list)
+}
+
+/// Whether an entry under `include` has a key under which `matrix` lists values.
+fn includes_a_plain_axis(matrix: &Node) -> bool {
+    let is_axis = |key: &Node| {
+        let values = key.text().ok().and_then(|name| matrix.get(name));
+        !is_filter(key) && values.is_some_and(|it| it.is_list() && is_plain_list(it))
+    };
+    let included = matrix.get("include").map_or(&[][..], Node::items).iter();
+    included.flat_map(|row| row.entries().unwrap_or_default()).any(|(key, _)| is_axis(key))
 }
 
 fn names_in(node: &Node) -> impl Iterator<Item = &str> {

@@ -106,30 +106,17 @@ impl<'a> Finder<'a> {
         if by_id.is_some_and(|row| has_own_id || row.keys == job.keys) {
             return Ok(by_id);
         }
-        let fits = |row: &&PlannedRow| {
-            own_key_count(row) > 0 && row.keys.iter().all(|(key, value)| has(job, key, value))
-        };
-        let mut fitting: Vec<_> = self.rows.iter().filter(fits).collect();
+        let mut fitting: Vec<_> = self.rows.iter().filter(|row| fits(job, row)).collect();
         if has_own_id {
             // A job with further keys and an id of its own is another row.
             fitting.retain(|row| own_key_count(row) == own_key_count(job));
         }
         // A job that names its own platform fits no row of another.
-        let runner_os = runner_os.filter(|_| !job.keys.contains_key(PLATFORM));
-        keep_if_any(&mut fitting, |row| {
-            let platform = row.keys.get(PLATFORM).zip(runner_os);
-            platform.is_none_or(|(platform, os)| platform.eq_ignore_ascii_case(os))
-        });
-        if let Some(&widest) = fitting.iter().max_by_key(|row| own_key_count(row)) {
-            let is_included = |row: &PlannedRow| {
-                own_key_count(row) < own_key_count(widest)
-                    && row.keys.keys().all(|key| key == PLATFORM || widest.keys.contains_key(key))
-            };
-            fitting.retain(|row| !is_included(row));
+        if let Some(os) = runner_os.filter(|_| !job.keys.contains_key(PLATFORM)) {
+            keep_if_any(&mut fitting, |row| may_run_on(row, os));
         }
-        keep_if_any(&mut fitting, |row| {
-            row.keys.iter().all(|(key, value)| job.keys.get(key).is_none_or(|own| own == value))
-        });
+        drop_those_within_the_widest(&mut fitting);
+        keep_if_any(&mut fitting, |row| is_spelled_alike(job, row));
         match fitting[..] {
             [] => Ok(by_id),
             [only] => Ok(Some(only)),
@@ -143,6 +130,29 @@ impl<'a> Finder<'a> {
             }
         }
     }
+}
+
+fn fits(job: &PlannedRow, row: &PlannedRow) -> bool {
+    own_key_count(row) > 0 && row.keys.iter().all(|(key, value)| has(job, key, value))
+}
+
+fn may_run_on(row: &PlannedRow, os: &str) -> bool {
+    row.keys.get(PLATFORM).is_none_or(|platform| platform.eq_ignore_ascii_case(os))
+}
+
+/// Drops each row that has only some of the keys of the row with the most.
+fn drop_those_within_the_widest(rows: &mut Vec<&PlannedRow>) {
+    let Some(&widest) = rows.iter().max_by_key(|row| own_key_count(row)) else { return };
+    let is_within = |row: &PlannedRow| {
+        own_key_count(row) < own_key_count(widest)
+            && row.keys.keys().all(|key| key == PLATFORM || widest.keys.contains_key(key))
+    };
+    rows.retain(|row| !is_within(row));
+}
+
+/// A job with 13 fits both 13 and 13.0, but is spelled like only one of them.
+fn is_spelled_alike(job: &PlannedRow, row: &PlannedRow) -> bool {
+    row.keys.iter().all(|(key, value)| job.keys.get(key).is_none_or(|own| own == value))
 }
 
 fn keep_if_any(rows: &mut Vec<&PlannedRow>, is_better: impl Fn(&PlannedRow) -> bool) {

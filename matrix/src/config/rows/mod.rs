@@ -130,9 +130,9 @@ pub(super) fn parse(
     reader: &Reader,
 ) -> Result<Vec<PlannedRow>, InputError> {
     let locate = |error| reader.document.locate(error);
-    let settings = section.settings(reader).map_err(locate)?;
-    let mut rows = RowSet::new(&settings);
     let mut errors = Vec::new();
+    let settings = section.settings(reader, &mut errors);
+    let mut rows = RowSet::new(&settings);
     for node in section.exclude.iter().flatten() {
         errors.extend(rows.exclude(node).map_err(locate).err());
     }
@@ -146,36 +146,51 @@ pub(super) fn parse(
     let included = section.include.as_ref().map_or(&[][..], |RowList(list)| list.items());
     let mut further: Vec<_> = included.iter().collect();
     if let Some(axes) = &section.axes {
-        source_errors.extend(add_product(&mut rows, axes, &mut further, reader).err());
+        match add_product(&mut rows, axes, included, reader) {
+            Ok(left_over) => further = left_over,
+            Err(error) => source_errors.push(error),
+        }
     }
     let unused = rows.end_exclusions();
     if source_errors.is_empty() {
         errors
             .extend(unused.iter().map(|node| locate(node.error("this `exclude` matches no row"))));
     }
+    let mistakes_without_rows = errors.len();
     errors.extend(source_errors);
     errors.extend(rows.add_list(further, &Listing::default(), reader).err());
-    InputError::join(errors)?;
 
+    // A row with a mistake is not among the rows, and may be the only one with some key.
+    let has_every_row = errors.len() == mistakes_without_rows;
     let rows = rows.into_rows();
-    section.check_key_names(&rows, reader).map_err(locate)?;
+    if has_every_row {
+        errors.extend(section.check_key_names(&rows, reader));
+    }
+    InputError::join(errors)?;
     Ok(rows)
 }
 
-/// Adds a row for each combination of `axes`. Whatever in `included` extends one of them is taken out of that list.
-fn add_product(
+/// Adds a row for each combination of the axes in `node`. Gives those of `included` that extend none of them.
+fn add_product<'a>(
     rows: &mut RowSet,
-    node: &Node,
-    included: &mut Vec<&Node>,
+    node: &'a Node,
+    included: &'a [Node],
     reader: &Reader,
-) -> Result<(), InputError> {
+) -> Result<Vec<&'a Node>, InputError> {
     let locate = |error| reader.document.locate(error);
     let entries = node.entries().map_err(locate)?;
     let axes = Axes::new(entries.iter(), included.len()).map_err(locate)?;
-    // One that is no mapping stays in the list, and is refused there.
-    let mut extensions: Vec<_> =
-        included.iter().filter_map(|node| Include::new(node, &axes).ok()).collect();
-    extensions.retain(|include| include.is_partial(&axes) && !row::stands_alone(include.node));
+    let (mut extensions, mut left_over) = (Vec::new(), Vec::new());
+    for (place, node) in included.iter().enumerate() {
+        match Include::new(node, &axes) {
+            Ok(include) if include.is_partial(&axes) && !row::stands_alone(node) => {
+                extensions.push((place, include));
+            }
+            // One that is no mapping is refused later, as a row.
+            _ => left_over.push(place),
+        }
+    }
+    let (places, mut extensions): (Vec<_>, Vec<_>) = extensions.into_iter().unzip();
     for combination in axes.combinations() {
         let plain = reader.row(&combination, rows.settings, &Listing::default())?;
         if rows.is_excluded(&plain) {
@@ -187,47 +202,59 @@ fn add_product(
             reader.row(&axes::extended(combination, &mut extensions), rows.settings, &listing)?;
         rows.insert(row, &listing, node).map_err(locate)?;
     }
-    extensions.retain(|include| include.is_used);
-    let mut used = extensions.iter().peekable();
-    included.retain(|&node| used.next_if(|include| std::ptr::eq(include.node, node)).is_none());
-    Ok(())
+    for (place, extension) in places.into_iter().zip(extensions) {
+        if !extension.is_used {
+            left_over.push(place);
+        }
+    }
+    left_over.sort_unstable();
+    Ok(left_over.into_iter().map(|place| &included[place]).collect())
 }
 
 impl RowSettings {
-    fn settings(&self, reader: &Reader) -> Result<Settings, SpanError> {
+    /// A condition with a mistake goes to `errors`, and the rows are read without it.
+    fn settings(&self, reader: &Reader, errors: &mut Vec<InputError>) -> Settings {
+        let mut condition = |raw: &Option<RawCondition>| {
+            reader.condition(raw.as_ref()).unwrap_or_else(|error| {
+                errors.push(reader.document.locate(error));
+                None
+            })
+        };
         let labels = self.labels.iter().flatten();
-        Ok(Settings {
+        Settings {
             id_keys: self.id.iter().flatten().map(|key| key.value.clone()).collect(),
             runs_on: self.runs_on.clone().unwrap_or_default(),
             labels: labels
                 .map(|(key, words)| (key.clone(), words.value.clone()))
                 .collect::<LabelWords>(),
-            expect: reader.condition(self.expect.as_ref())?,
-            optional: reader.condition(self.optional.as_ref())?,
+            expect: condition(&self.expect),
+            optional: condition(&self.optional),
             startup: self.startup,
             trusts_keys: self.check_keys == Some(false),
-        })
+        }
     }
 
     /// The settings were read before the rows' keys were known, so their use of keys is checked last.
-    fn check_key_names(&self, rows: &[PlannedRow], reader: &Reader) -> Result<(), SpanError> {
+    fn check_key_names(&self, rows: &[PlannedRow], reader: &Reader) -> Vec<InputError> {
         let row_keys = super::row_keys(rows);
         let vocabulary = Vocabulary { row_keys: row_keys.clone(), ..reader.vocabulary.clone() };
-        self.settings(&Reader { vocabulary, ..*reader })?;
+        let knowing_keys = Reader { vocabulary, ..*reader };
+        let mut errors = Vec::new();
+        for raw in [self.expect.as_ref(), self.optional.as_ref()] {
+            // Any other mistake in it has been listed.
+            if reader.condition(raw).is_ok() {
+                errors.extend(knowing_keys.condition(raw).err());
+            }
+        }
         let keys = row_keys.unwrap_or_default();
-        let unknown =
-            |key: &String| (!keys.contains(key)).then(|| format!("no row has the key `{key}`"));
+        let unknown = |key: &str| format!("no row has the key `{key}`");
         let help = |key: &str| suggestion(key, keys.iter().map(String::as_str));
-        for key in self.id.iter().flatten() {
-            if let Some(message) = unknown(&key.value) {
-                return Err(key.error(message).help(help(&key.value)));
-            }
+        for key in self.id.iter().flatten().filter(|key| !keys.contains(&key.value)) {
+            errors.push(key.error(unknown(&key.value)).help(help(&key.value)));
         }
-        for (key, words) in self.labels.iter().flatten() {
-            if let Some(message) = unknown(key) {
-                return Err(words.error(message).help(help(key)));
-            }
+        for (key, words) in self.labels.iter().flatten().filter(|(key, _)| !keys.contains(key)) {
+            errors.push(words.error(unknown(key)).help(help(key)));
         }
-        Ok(())
+        errors.into_iter().map(|error| reader.document.locate(error)).collect()
     }
 }

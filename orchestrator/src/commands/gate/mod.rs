@@ -11,8 +11,8 @@ mod gather;
 use gpumatrix_host::console::{print_text, say};
 use gpumatrix_host::files::read_text;
 use gpumatrix_host::{block_on, environment, origin};
-use gpumatrix_matrix::completeness::{self, Endings, JobEnding};
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::completeness::{self, Conclusion, Endings, JobEnding};
+use gpumatrix_matrix::config::{Config, HistoryPlace};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::merge::{self, Inputs, MergeOptions, Runs};
 use gpumatrix_matrix::plan::Plan;
@@ -28,8 +28,10 @@ use super::publish::{self, PublishArgs, Publisher};
 use super::shared_plan;
 use super::upload::REPORT_ARTIFACTS;
 use crate::github::artifact_service::ArtifactService;
+use crate::github::artifacts::MATRIX_ARTIFACT;
 use crate::github::event::Event;
 use crate::github::{GitHub, archive};
+use crate::history::Store;
 use gather::{Files, Gathered};
 
 const NOTHING_UPLOADED: &str =
@@ -37,7 +39,7 @@ const NOTHING_UPLOADED: &str =
 
 #[derive(clap::Args)]
 #[command(mut_arg("history", |history| history.help(
-    "Take the baseline from there, and store the matrix there: a folder, or s3://BUCKET/PREFIX [default: the artifacts]"
+    "Take the baseline from there, and store the matrix there: a folder, or s3://BUCKET/PREFIX [default: the config's if it is in reach, or else the artifacts]"
 )))]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -57,10 +59,10 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     if artifact.starts_with(REPORT_ARTIFACTS) {
         bail!("--artifact must not start with `{REPORT_ARTIFACTS}`, as those with reports do");
     }
-    let history = arguments.baseline.history.clone().unwrap_or(format!("artifacts:{artifact}"));
     block_on(async {
         let service = ArtifactService::from_environment()?;
         let github = GitHub::from_environment()?.filter(|github| !github.repository.is_empty());
+        let history = history(arguments, config).await;
         let baseline = arguments.baseline.open(Some(&history))?;
 
         let Gathered { mut inputs, files, endings } = gather::gather(&service).await;
@@ -82,7 +84,8 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         let endings = identified(endings, config, run).await;
         completeness::check_endings(&mut matrix, &endings);
         if let Some(results) = &arguments.publish.jobs {
-            publish::check_jobs(&mut matrix, results, &endings, run).await;
+            let conclusion = Conclusion::of(results, arguments.selection.empty_matrices());
+            publish::check_jobs(&mut matrix, conclusion, &endings, run).await;
         }
         let kept = baseline.compare_and_store(&mut matrix, Some(&plan), config).await;
         let uploaded = upload(&service, artifact, &matrix).await;
@@ -106,6 +109,28 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         }
         Ok(publisher.status().max(kept))
     })
+}
+
+/// Where the baseline comes from. Every gate uploads its matrix, so the artifacts can stand in for the config's place.
+async fn history(arguments: &Args, config: &Config) -> String {
+    if let Some(given) = &arguments.baseline.history {
+        return given.clone();
+    }
+    let artifact = &arguments.publish.artifact;
+    let own_artifacts = format!("artifacts:{artifact}");
+    let Some(place) = &config.history else { return own_artifacts };
+    if let HistoryPlace::Artifacts(_) = HistoryPlace::of(place) {
+        // A gate with artifacts of its own, such as the nightly one, has rows of its own.
+        return if artifact == MATRIX_ARTIFACT { place.clone() } else { own_artifacts };
+    }
+    // A fork has no keys to a bucket, and a hosted runner lacks the folder.
+    if let Err(error) = Store::check_reach(place).await {
+        say(format_args!(
+            "the config's history is out of reach, so the artifacts stand in: {error}"
+        ));
+        return own_artifacts;
+    }
+    place.clone()
 }
 
 /// Takes the `files`, so that their memory is free afterwards.

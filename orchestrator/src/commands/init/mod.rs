@@ -10,11 +10,11 @@ use std::path::Path;
 use gpumatrix_host::console::print_text;
 use gpumatrix_host::files::{read_text, write_whole};
 use gpumatrix_host::load;
-use gpumatrix_matrix::config::Config;
+use gpumatrix_matrix::config::{Config, Release};
 use gpumatrix_matrix::survey::{Adoption, Repository, Survey};
 use gpumatrix_matrix::verdict::Status;
 use gpumatrix_templates::starter::advice::{self, Advice};
-use gpumatrix_templates::starter::{File, Fit, Release, RowCounts, Starter};
+use gpumatrix_templates::starter::{File, Fit, RowCounts, Starter};
 use miette::{IntoDiagnostic, WrapErr, miette};
 
 #[derive(clap::Args)]
@@ -44,20 +44,13 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
 
     let kept_name = load::CONFIG_NAMES.into_iter().find(|name| is_there(name));
     let kept = kept_name.map(read_config).transpose()?;
-    let kept_release = kept.as_ref().and_then(|config| config.release.as_deref());
-    let release = match (&arguments.release, kept_release) {
-        (None, Some(url)) => {
-            Some(url.parse().map_err(|cause| miette!("the config's `release`: {cause}"))?)
-        }
-        (given, _) => given.clone(),
-    };
-    let starter =
-        Starter { config: kept_name.unwrap_or(load::CONFIG_NAMES[0]), release: release.as_ref() };
+    let kept_release = kept.as_ref().and_then(|config| config.release.as_ref());
+    let release = arguments.release.as_ref().or(kept_release);
+    let starter = Starter { config: kept_name.unwrap_or(load::CONFIG_NAMES[0]), release };
     let action = starter.action_files().map_err(|cause| miette!("{cause}"))?;
 
     let mut advice = Advice::default();
-    if release.as_ref().is_none_or(|release| kept.is_some() && kept_release != Some(release.url()))
-    {
+    if release.is_none() || kept.is_some() && kept_release != release {
         advice.set_release(&starter);
     }
     print_text(&format!("\nFiles in {}:\n", root.display()))?;

@@ -1,8 +1,12 @@
 //! The URL of the folder that holds a release's files.
 
+use core::net::IpAddr;
 use std::str::FromStr;
 
-#[derive(Clone, PartialEq)]
+use crate::diagnostic::SpanError;
+use crate::yaml::{Node, Typed};
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Release(String);
 
 impl FromStr for Release {
@@ -28,10 +32,16 @@ impl FromStr for Release {
                 "after `#` comes only sha256= and the 64 hexadecimal digits of SHA256SUMS's digest",
             );
         }
-        let moves = place.trim_end_matches('/').trim_end_matches("/download").ends_with("/latest");
+        let path = place.split('?').next().unwrap_or_default().to_lowercase();
+        let moves = path.trim_end_matches('/').trim_end_matches("/download").ends_with("/latest");
         if moves && fragment.is_none() {
             return Err(
                 "`latest` moves, so the jobs of one run could get different versions; name a version",
+            );
+        }
+        if folder.starts_with("http://") && fragment.is_none() && !is_loopback(place) {
+            return Err(
+                "that is not HTTPS, so it must end in #sha256= and the digest of SHA256SUMS",
             );
         }
         if place.starts_with("github.com/") && place.contains("/releases/tag/") {
@@ -43,13 +53,35 @@ impl FromStr for Release {
     }
 }
 
+/// `place` is a URL without its scheme.
+fn is_loopback(place: &str) -> bool {
+    let authority = place.split(['/', '?']).next().unwrap_or_default();
+    let server = authority.rsplit('@').next().unwrap_or_default();
+    let host = match server.strip_prefix('[') {
+        Some(in_brackets) => in_brackets.split(']').next(),
+        None => server.split(':').next(),
+    };
+    let host = host.unwrap_or_default();
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+impl Typed for Release {
+    fn read(node: &Node) -> Result<Self, SpanError> {
+        node.text()?.trim().parse().map_err(|cause: &str| node.error(cause))
+    }
+
+    fn schema() -> serde_json::Value {
+        String::schema()
+    }
+}
+
 impl Release {
     pub fn url(&self) -> &str {
         &self.0
     }
 
     /// `OWNER/REPOSITORY@TAG`, if this is a release on GitHub.
-    pub(super) fn action(&self) -> Option<String> {
+    pub fn action(&self) -> Option<String> {
         let path = self.0.split(['#', '?']).next()?.strip_prefix("https://github.com/")?;
         let (repository, tag) = path.trim_end_matches('/').split_once("/releases/download/")?;
         Some(format!("{repository}@{tag}"))
