@@ -50,9 +50,8 @@ async function mainStep() {
   tell("GITHUB_STATE", "started", "true");
   tell("GITHUB_ENV", "GPUMATRIX_ACTION_HOME", HOME);
   if (!env.GPUMATRIX_JOB_START) setForJob("GPUMATRIX_JOB_START", String(jobStart()));
-  const words = split(input("args"));
-  if (words.length > 0 && input("config")) words.unshift("--config", input("config"));
-  const program = await install(configIn(words) ?? input("config"));
+  const { words, config, command } = parseArgs();
+  const program = await install(config);
 
   const matrix = input("job-matrix");
   const row = input("row") || env.GPUMATRIX_ROW || (["null", "{}"].includes(matrix) ? "" : matrix);
@@ -62,13 +61,12 @@ async function mainStep() {
   if (input("jobs") !== NOT_GIVEN) variables.GPUMATRIX_JOBS = input("jobs");
 
   if (words.length > 0) {
-    const command = words[0] === "--config" ? words[2] : words[words[0].startsWith("--config=") ? 1 : 0];
     if (TALKS_TO_GITHUB.includes(command) && input("token")) variables.GITHUB_TOKEN = input("token");
     if (command === "plan" && HAS_ARTIFACTS) variables.GPUMATRIX_SHARE_PLAN = "true";
-    if (command === "run") await fetchPlan(program, row, configIn(words));
+    if (command === "run") await fetchPlan(program, row, config);
     return run(program, words, variables, { usesArtifacts: command === "gate" || command === "plan" });
   }
-  await fetchPlan(program, row, input("config"));
+  await fetchPlan(program, row, config);
   const reports = path.join(HOME, "reports");
   // Of several uses in one job, the first uploads for all: its post step is the last to run.
   if (!fs.existsSync(reports)) {
@@ -85,7 +83,7 @@ async function mainStep() {
  * Sets GPUMATRIX_PLAN, to nothing for a full run. A value that the job already has stays, even an empty one.
  * @param {string} program
  * @param {string} row
- * @param {string | undefined} config
+ * @param {string} config
  */
 async function fetchPlan(program, row, config) {
   if (env.GPUMATRIX_PLAN !== undefined || !HAS_ARTIFACTS) return;
@@ -224,17 +222,23 @@ function nearestConfig() {
   }
 }
 
-/**
- * The value of gpumatrix's own `--config`. What follows `--` is the test command's.
- * @param {string[]} words
- */
-function configIn(words) {
-  for (const [at, word] of words.entries()) {
-    if (word === "--") break;
-    if (word === "--config") return words[at + 1];
-    if (word.startsWith("--config=")) return word.slice("--config=".length);
+/** The words for gpumatrix, with the command and the config's path that they name. Either may be "". */
+function parseArgs() {
+  const words = split(input("args"));
+  if (words.length > 0 && input("config")) words.unshift("--config", input("config"));
+  let [config, command] = ["", ""];
+  // What follows `--` is the test command's.
+  for (let at = 0; at < words.length && words[at] !== "--"; at++) {
+    if (words[at] === "--config") {
+      const value = words[++at] ?? "";
+      config ||= value;
+    } else if (words[at].startsWith("--config=")) {
+      config ||= words[at].slice("--config=".length);
+    } else {
+      command ||= words[at];
+    }
   }
-  return undefined;
+  return { words, config: config || input("config"), command };
 }
 
 /**

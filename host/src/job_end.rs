@@ -18,12 +18,12 @@ const STOP: &str = ".stop";
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// An agent's side. Outside a job that the action has set up, it never fires.
-pub struct JobEnd {
+pub struct StopRequest {
     stop: Option<PathBuf>,
     _lock: Option<File>,
 }
 
-impl JobEnd {
+impl StopRequest {
     pub fn watch() -> Self {
         let folder = variable("GPUMATRIX_REPORTS").map(PathBuf::from);
         let folder = folder.filter(|_| variable("GPUMATRIX_ACTION_HOME").is_some());

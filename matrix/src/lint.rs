@@ -50,10 +50,10 @@ pub fn check(config: &Config) -> Vec<Lint> {
             lints.push(error(format!("row {}: the `when` of each of its suites is false", row.id)));
         }
         let earlier = alike.entry((&row.keys, &row.runs_on)).or_default();
-        if let Some(twin) = earlier.iter().find(|earlier| are_twins(earlier, row)) {
+        if let Some(duplicate) = earlier.iter().find(|earlier| are_duplicates(earlier, row)) {
             lints.push(error(format!(
                 "row {}: duplicate of row {}: only their ids differ",
-                row.id, twin.id
+                row.id, duplicate.id
             )));
         }
         earlier.push(row);
@@ -126,7 +126,7 @@ fn wider(set: &RuleSet, narrow: usize) -> Vec<usize> {
     wider.collect()
 }
 
-fn are_twins(a: &PlannedRow, b: &PlannedRow) -> bool {
+fn are_duplicates(a: &PlannedRow, b: &PlannedRow) -> bool {
     let says_anything = !a.keys.is_empty() || !a.runs_on.is_empty();
     says_anything
         && a.keys == b.keys

@@ -65,14 +65,15 @@ pub(crate) fn pair(new: &[String], old: &[String]) -> Vec<(Option<usize>, Option
             unpaired.insert(dotted(&old[next]), next);
             next += 1;
         }
-        let twin = Some(next).filter(|&next| old.get(next) == Some(id));
-        next += usize::from(twin.is_some());
-        pairs.push((Some(number), twin));
+        let counterpart = Some(next).filter(|&next| old.get(next) == Some(id));
+        next += usize::from(counterpart.is_some());
+        pairs.push((Some(number), counterpart));
     }
     unpaired.extend((next..old.len()).map(|number| (dotted(&old[number]), number)));
-    for (number, (_, twin)) in pairs.iter_mut().enumerate().filter(|(_, (_, twin))| twin.is_none())
+    for (number, (_, counterpart)) in
+        pairs.iter_mut().enumerate().filter(|(_, (_, counterpart))| counterpart.is_none())
     {
-        *twin = unpaired.remove(&dotted(&new[number]));
+        *counterpart = unpaired.remove(&dotted(&new[number]));
     }
     let mut gone: Vec<_> = unpaired.into_values().collect();
     gone.sort_unstable();

@@ -10,7 +10,7 @@ mod os;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use gpumatrix_host::job_end::JobEnd;
+use gpumatrix_host::job_end::StopRequest;
 
 pub use os::Tree;
 pub(crate) use os::{Channel, Listener, Member, Orphans, StartGate, peer_id, shell, tcp_client};
@@ -33,19 +33,19 @@ pub(crate) const WITHHELD: &[&str] = &[
 /// All that can ask this process to stop.
 pub struct Signals {
     of_system: os::Signals,
-    job_end: JobEnd,
+    stop_request: StopRequest,
 }
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
-        Ok(Self { of_system: os::Signals::listen()?, job_end: JobEnd::watch() })
+        Ok(Self { of_system: os::Signals::listen()?, stop_request: StopRequest::watch() })
     }
 
     /// What asked, in words that follow "stopped by".
     pub async fn next(&mut self) -> &'static str {
         tokio::select! {
             name = self.of_system.next() => name,
-            () = self.job_end.next() => "the end of its job",
+            () = self.stop_request.next() => "the end of its job",
         }
     }
 }

@@ -24,7 +24,7 @@ const MOST_REMEMBERED: usize = 1000;
 pub struct BaselineSearch<'a> {
     matrix: &'a Matrix,
     /// After this many matrices without it, a row or suite counts as new.
-    patience: usize,
+    misses_until_new: usize,
     rows: IndexMap<&'a str, RowSearch<'a>>,
     changes: Changes,
     sizes: IndexMap<(String, String), KeptSize>,
@@ -50,14 +50,14 @@ struct RowSearch<'a> {
 }
 
 impl RowSearch<'_> {
-    fn is_open(&self, patience: usize) -> bool {
+    fn is_open(&self, misses_until_new: usize) -> bool {
         let needs_baseline = !self.has_baseline && (self.has_report || !self.has_inherited);
-        (needs_baseline || !self.suites_without_size.is_empty()) && self.misses < patience
+        (needs_baseline || !self.suites_without_size.is_empty()) && self.misses < misses_until_new
     }
 }
 
 impl<'a> BaselineSearch<'a> {
-    pub fn new(matrix: &'a Matrix, patience: usize) -> Self {
+    pub fn new(matrix: &'a Matrix, misses_until_new: usize) -> Self {
         let mut rows = IndexMap::new();
         for row in &matrix.rows {
             let search = RowSearch { has_report: row.source.is_some(), ..RowSearch::default() };
@@ -70,7 +70,7 @@ impl<'a> BaselineSearch<'a> {
         }
         Self {
             matrix,
-            patience,
+            misses_until_new,
             rows,
             changes: Changes::default(),
             sizes: IndexMap::new(),
@@ -81,12 +81,14 @@ impl<'a> BaselineSearch<'a> {
     }
 
     pub fn is_done(&self) -> bool {
-        !self.rows.values().any(|row| row.is_open(self.patience))
+        !self.rows.values().any(|row| row.is_open(self.misses_until_new))
     }
 
     /// Whether the matrix that its history calls `key` may be of use.
     pub fn wants(&self, key: &str) -> bool {
-        self.rows.values().any(|row| row.is_open(self.patience) && !row.passed_over.contains(key))
+        self.rows
+            .values()
+            .any(|row| row.is_open(self.misses_until_new) && !row.passed_over.contains(key))
     }
 
     pub fn has_sizes(&self) -> bool {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::Endings;
+use super::JobStatuses;
 use crate::matrix::Matrix;
 use crate::plan::MOST_JOBS;
 use crate::problem::{Problem, ProblemKind};
@@ -59,12 +59,12 @@ pub enum JobsOfRows {
     },
 }
 
-/// Call [`super::check_endings`] first, where there are `endings`.
+/// Call [`super::check_job_statuses`] first, where there are `statuses`.
 pub fn check_jobs(
     matrix: &mut Matrix,
     conclusion: Conclusion,
     jobs: &JobsOfRows,
-    endings: &Endings,
+    statuses: &JobStatuses,
 ) {
     matrix.was_cancelled |= conclusion == Conclusion::Other("cancelled");
     let standings = matrix.standings();
@@ -84,7 +84,7 @@ pub fn check_jobs(
             ("failure", format!("and which of them failed is not known: {cause}"))
         }
         Conclusion::Failure(at_least) => {
-            if blame_named_rows(matrix, jobs) || is_explained(matrix, at_least, jobs, endings) {
+            if blame_named_rows(matrix, jobs) || is_explained(matrix, at_least, jobs, statuses) {
                 return;
             }
             ("failure", format!("and {UNEXPLAINED}"))
@@ -125,17 +125,22 @@ fn blame_named_rows(matrix: &mut Matrix, jobs: &JobsOfRows) -> bool {
 }
 
 /// Whether all the jobs that failed can be those of rows with no vote. All other rows have passed.
-fn is_explained(matrix: &Matrix, at_least: usize, jobs: &JobsOfRows, endings: &Endings) -> bool {
+fn is_explained(
+    matrix: &Matrix,
+    at_least: usize,
+    jobs: &JobsOfRows,
+    statuses: &JobStatuses,
+) -> bool {
     let rows = matrix.rows.iter().zip(matrix.standings());
     let failing: Vec<_> =
         rows.filter(|(_, it)| it.status != Status::Passed).map(|(row, _)| &row.id).collect();
-    if endings.is_empty() {
+    if statuses.is_empty() {
         return failing.iter().filter(|row| jobs.has_failed(row) != Some(false)).count()
             >= at_least;
     }
     // The jobs speak for themselves, so they can be counted. One that was lost is known only by its name.
-    let mut told = endings.unsuccessful();
-    told.retain(|ending| failing.iter().any(|row| ending.rows.contains(*row)));
+    let mut told = statuses.unsuccessful();
+    told.retain(|ended| failing.iter().any(|row| ended.rows.contains(*row)));
     let lost = failing.iter().filter(|row| {
         jobs.has_failed(row) == Some(true) && !told.iter().any(|it| it.rows.contains(**row))
     });

@@ -4,20 +4,20 @@
 //! |---|---|
 //! | [`check`] | A plan: its rows, their suites, what they expect of a runner, and what its budget spared |
 //! | [`check_baseline`] | Its baseline, from which no suite may have shrunk |
-//! | [`check_endings`] | How each test job says that it ended |
+//! | [`check_job_statuses`] | How each test job says that it ended |
 //! | [`check_jobs`] | How GitHub says that the test jobs ended |
 //! | [`check_run`] | The workflow run that publishes it |
 //!
 //! None of them takes a problem or a vote away, so a matrix that somebody else merged can be checked again.
 
-mod endings;
+mod job_statuses;
 mod jobs;
 mod sizes;
 mod spared;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub use endings::{Endings, JobEnding, check_endings};
+pub use job_statuses::{JobStatus, JobStatuses, check_job_statuses};
 pub use jobs::{Conclusion, JobsOfRows, check_jobs, check_run};
 pub use sizes::check_baseline;
 pub(crate) use sizes::{KeptSize, sizes_to_keep};

@@ -237,16 +237,16 @@ fn shrinkage(before: &Size, now: Option<&Size>, lost_sessions: usize) -> Option<
     Some(format!("{loss}; look for a new skip, or if this is meant, give the suite epoch: {epoch}"))
 }
 
-/// Those of `sessions` that have no twin among `others`.
+/// Those of `sessions` that have no counterpart among `others`.
 fn unpaired(sessions: &[Invocation], others: &[Invocation]) -> Vec<Invocation> {
     let (mut left, mut others): (_, Vec<_>) = (sessions.to_vec(), others.iter().collect());
     // Arguments change with seeds and temporary paths, so what is left over is paired by folder.
     let likenesses: [fn(&Invocation, &Invocation) -> bool; 2] =
         [|a, b| a == b, |a, b| a.folder == b.folder || a.harness != b.harness];
-    for is_twin in likenesses {
+    for is_counterpart in likenesses {
         left.retain(|session| {
-            let twin = others.iter().position(|other| is_twin(other, session));
-            twin.map(|twin| others.swap_remove(twin)).is_none()
+            let counterpart = others.iter().position(|other| is_counterpart(other, session));
+            counterpart.map(|counterpart| others.swap_remove(counterpart)).is_none()
         });
     }
     left

@@ -79,15 +79,18 @@ pub(super) fn common_origin(files: &[ResultFile]) -> Result<Origin, MergeError> 
 
 /// Drops each report that another one repeats, whole or beyond the point where it is cut off.
 fn drop_copies(files: &mut Vec<ResultFile>) {
-    let mut twins = BTreeMap::<_, Vec<usize>>::new();
+    let mut of_one_call = BTreeMap::<_, Vec<usize>>::new();
     for (index, file) in files.iter().enumerate().filter(|(_, file)| file.input.is_report) {
         let header = &file.header;
-        twins.entry((&header.row, header.origin.time, &header.invocation)).or_default().push(index);
+        of_one_call
+            .entry((&header.row, header.origin.time, &header.invocation))
+            .or_default()
+            .push(index);
     }
     let mut is_copy = vec![false; files.len()];
-    for twins in twins.values() {
-        for &one in twins {
-            is_copy[one] = twins.iter().any(|&other| {
+    for of_one_call in of_one_call.values() {
+        for &one in of_one_call {
+            is_copy[one] = of_one_call.iter().any(|&other| {
                 other != one && !is_copy[other] && files[one].is_repeated_by(&files[other])
             });
         }

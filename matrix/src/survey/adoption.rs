@@ -18,7 +18,7 @@ pub struct Adoption {
     pub entry: Entry,
     pub rows: Rows,
     /// Whether two jobs have a row with the same keys, so that one could pass for the other.
-    pub has_twin_rows: bool,
+    pub has_duplicate_rows: bool,
     pub jobs: Vec<AdoptedJob>,
     pub calls: Vec<TestCall>,
     /// Those in steps that the entry does not ask for, but another caller may.
@@ -132,7 +132,7 @@ impl Adoption {
     ) -> Option<Self> {
         let default_branch = &repository.default_branch;
         let reached_from =
-            |entry| test_jobs.iter().filter(move |test| !test.stand_ins(entry).is_empty());
+            |entry| test_jobs.iter().filter(move |test| !test.callers_in(entry).is_empty());
         let entry = workflows
             .iter()
             .filter(|entry| reached_from(entry).next().is_some())
@@ -150,7 +150,7 @@ impl Adoption {
         let chosen = Chosen { workflows, entry, jobs: choose(&reached) };
         let others = reached.iter().filter(|test| !chosen.has(test));
         let left_out: IndexSet<_> =
-            others.flat_map(|test| test.stand_ins(entry)).map(|job| job.id.clone()).collect();
+            others.flat_map(|test| test.callers_in(entry)).map(|job| job.id.clone()).collect();
         let (mut calls, other_calls): (Vec<_>, _) =
             chosen.calls().into_iter().partition(|call| chosen.asks_for(call));
         suites::name(&mut calls);
@@ -162,7 +162,7 @@ impl Adoption {
         let is_only_called = entry.triggers.events == ["workflow_call"];
         Some(Self {
             entry: Entry::of(entry, default_branch),
-            has_twin_rows: has_twins(&rows, repository),
+            has_duplicate_rows: has_duplicate_rows(&rows, repository),
             rows,
             jobs: chosen.jobs.iter().map(|test| chosen.describe(test)).collect(),
             calls,
@@ -186,7 +186,7 @@ impl Adoption {
                 })
                 .map(|test| test.job.id.clone())
                 .collect(),
-            gate: (!is_only_called).then(|| chosen.gate(entry, &chosen.stand_ins(entry))),
+            gate: (!is_only_called).then(|| chosen.gate(entry, &chosen.callers_in(entry))),
             nightly,
             shared_groups: if is_only_called { Vec::new() } else { chosen.shared_groups() },
         })
@@ -276,9 +276,9 @@ impl<'a> Chosen<'a> {
         self.jobs[0].matrix_file.as_ref()
     }
 
-    fn stand_ins(&self, workflow: &'a Workflow) -> Vec<&'a Job> {
-        let standing: Vec<_> = self.jobs.iter().flat_map(|test| test.stand_ins(workflow)).collect();
-        workflow.jobs.iter().filter(|job| standing.iter().any(|other| other.id == job.id)).collect()
+    fn callers_in(&self, workflow: &'a Workflow) -> Vec<&'a Job> {
+        let callers: Vec<_> = self.jobs.iter().flat_map(|test| test.callers_in(workflow)).collect();
+        workflow.jobs.iter().filter(|job| callers.iter().any(|other| other.id == job.id)).collect()
     }
 
     fn rows(&self) -> Rows {
@@ -310,11 +310,11 @@ impl<'a> Chosen<'a> {
     fn output_with_rows(&self) -> Option<(&str, &str)> {
         let test = self.jobs[0];
         match &test.job.matrix {
-            _ if test.is_elsewhere() => Some((&self.stand_ins(self.entry)[0].id, "matrix")),
+            _ if test.is_elsewhere() => Some((&self.callers_in(self.entry)[0].id, "matrix")),
             JobMatrix::Output { job, output } if test.workflow.path == self.entry.path => {
                 Some((job, output))
             }
-            JobMatrix::Output { .. } => Some((&self.stand_ins(self.entry)[0].id, "matrix")),
+            JobMatrix::Output { .. } => Some((&self.callers_in(self.entry)[0].id, "matrix")),
             _ => None,
         }
     }
@@ -323,7 +323,7 @@ impl<'a> Chosen<'a> {
     /// reads the file names, or else `pull-request`.
     fn tier(&self, file: &FoundMatrix) -> Option<String> {
         let inputs: Vec<_> =
-            self.stand_ins(self.entry).into_iter().flat_map(|job| job.inputs.values()).collect();
+            self.callers_in(self.entry).into_iter().flat_map(|job| job.inputs.values()).collect();
         let handed = file.tiers.iter().find(|tier| inputs.iter().any(|input| input.text == **tier));
         let test = self.jobs[0];
         let steps =
@@ -335,7 +335,7 @@ impl<'a> Chosen<'a> {
     }
 
     fn describe(&self, test: &'a TestJob<'a>) -> AdoptedJob {
-        let (job, callers) = (test.job, test.stand_ins(self.entry));
+        let (job, callers) = (test.job, test.callers_in(self.entry));
         let is_called = test.workflow.path != self.entry.path;
         let is_called_often =
             is_called && (callers.len() > 1 || callers[0].matrix != JobMatrix::None);
@@ -383,13 +383,15 @@ impl<'a> Chosen<'a> {
         let Some(test) = test.filter(|test| test.workflow.path != self.entry.path) else {
             return true;
         };
-        test.stand_ins(self.entry).iter().any(|caller| may_give(caller, test.workflow, name, value))
+        test.callers_in(self.entry)
+            .iter()
+            .any(|caller| may_give(caller, test.workflow, name, value))
     }
 
     /// Whether the entry's inputs let the step run, as far as they show.
     fn takes(&self, step: &TestStep) -> bool {
         step.test.workflow.path == self.entry.path
-            || step.test.stand_ins(self.entry).iter().any(|caller| lets_run(caller, step))
+            || step.test.callers_in(self.entry).iter().any(|caller| lets_run(caller, step))
     }
 
     fn shares_a_script_with(&self, other: &TestJob) -> bool {
@@ -447,7 +449,7 @@ impl<'a> Chosen<'a> {
     fn nightly(&self, steps: &[TestStep]) -> Option<Nightly> {
         self.matrix_file()?.tiers.get("nightly")?;
         let runs_the_jobs = |workflow: &&'a Workflow| {
-            workflow.path != self.entry.path && !self.stand_ins(workflow).is_empty()
+            workflow.path != self.entry.path && !self.callers_in(workflow).is_empty()
         };
         let candidates: Vec<_> = self.workflows.iter().filter(runs_the_jobs).collect();
         let scheduled = candidates.iter().find(|it| it.triggers.has("schedule"));
@@ -455,12 +457,12 @@ impl<'a> Chosen<'a> {
         let workflow = *scheduled.or(dispatched)?;
         let takes_all = |caller: &&Job| {
             let is_called = |step: &&TestStep| {
-                step.test.stand_ins(workflow).iter().any(|job| job.id == caller.id)
+                step.test.callers_in(workflow).iter().any(|job| job.id == caller.id)
             };
             steps.iter().filter(is_called).all(|step| lets_run(caller, step))
         };
         let (same, others): (Vec<_>, Vec<_>) =
-            self.stand_ins(workflow).into_iter().partition(takes_all);
+            self.callers_in(workflow).into_iter().partition(takes_all);
         let filter_of =
             |job: &&Job| job.inputs.values().find_map(|input| translate::row_filter(&input.text));
         let filters: Option<IndexSet<_>> = same.iter().map(filter_of).collect();
@@ -475,7 +477,7 @@ impl<'a> Chosen<'a> {
     fn shared_groups(&self) -> Vec<SharedGroup> {
         let mut groups = vec![(self.entry, &self.entry.concurrency)];
         groups.extend(
-            self.stand_ins(self.entry).into_iter().map(|job| (self.entry, &job.concurrency)),
+            self.callers_in(self.entry).into_iter().map(|job| (self.entry, &job.concurrency)),
         );
         for test in &self.jobs {
             groups.extend([
@@ -509,7 +511,7 @@ fn lets_run(caller: &Job, TestStep { test, step, .. }: &TestStep) -> bool {
     step.demanded_input().is_none_or(|(name, value)| may_give(caller, test.workflow, &name, &value))
 }
 
-fn has_twins(rows: &Rows, repository: &Repository) -> bool {
+fn has_duplicate_rows(rows: &Rows, repository: &Repository) -> bool {
     let mut ids = IndexSet::new();
     rows.files.iter().flat_map(|file| repository.rows_of(file)).any(|row| !ids.insert(row.id))
 }

@@ -51,7 +51,7 @@ impl<'a> TestJob<'a> {
     }
 
     /// The jobs of `entry` that stand for this one: itself, or those that call its workflow.
-    pub(super) fn stand_ins(&self, entry: &'a Workflow) -> Vec<&'a Job> {
+    pub(super) fn callers_in(&self, entry: &'a Workflow) -> Vec<&'a Job> {
         if entry.path == self.workflow.path {
             return vec![self.job];
         }

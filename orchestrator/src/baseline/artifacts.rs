@@ -11,30 +11,20 @@ use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::{Changes, Matrix};
 
 use super::{AT_LIMIT, Base, MOST_OPENED};
-use crate::github::artifacts::{Artifact, Listing};
+use crate::github::artifacts::{Artifact, ArtifactPages};
 use crate::github::runs::WorkflowRun;
 use crate::github::{ApiError, GitHub};
 
 /// After this many matrices without it, a row or suite counts as new.
-const PATIENCE: usize = 5;
+const MISSES_UNTIL_NEW: usize = 5;
 /// How many workflow runs are asked about, one by one.
 const MOST_RUNS: usize = 100;
 /// A server that is down is not asked about every artifact.
 const MOST_FAILURES: usize = 5;
 
 /// Compares each row of `matrix` with its baseline among the artifacts called `name`.
+/// Each baseline goes to `visit`.
 pub(crate) async fn compare(
-    github: &GitHub,
-    name: &str,
-    base: Base<'_>,
-    matrix: &Matrix,
-    config: &Config,
-) -> Result<Option<Changes>, String> {
-    compare_and_visit(github, name, base, matrix, config, &mut drop).await
-}
-
-/// The same, and gives each baseline to `visit`.
-pub(crate) async fn compare_and_visit(
     github: &GitHub,
     name: &str,
     base: Base<'_>,
@@ -46,7 +36,7 @@ pub(crate) async fn compare_and_visit(
         github,
         base,
         trusted_dispatch: &config.trusted_dispatch,
-        search: BaselineSearch::new(matrix, PATIENCE),
+        search: BaselineSearch::new(matrix, MISSES_UNTIL_NEW),
         visit,
         listing: github.list_artifacts("actions", name),
         unvisited: Vec::new(),
@@ -74,7 +64,7 @@ struct Walk<'a> {
     trusted_dispatch: &'a [String],
     search: BaselineSearch<'a>,
     visit: &'a mut dyn FnMut(Matrix),
-    listing: Listing<'a>,
+    listing: ArtifactPages<'a>,
     /// What has been listed and may still be of use, newest first.
     unvisited: Vec<Artifact>,
     runs_asked: usize,

@@ -10,7 +10,7 @@ use crate::github::ApiError;
 use crate::history::{Store, Stored, tier_of};
 
 /// After this many matrices without it, a row or suite counts as new. Several workflows may share a history.
-const PATIENCE: usize = 20;
+const MISSES_UNTIL_NEW: usize = 20;
 /// How far back the search goes where names do not show which matrices are too new.
 const MOST_BY_TIME: usize = 200;
 
@@ -24,7 +24,7 @@ pub(crate) async fn compare(
     let all = store.list().await.map_err(|error| error.to_string())?;
     let (own_tier, others): (Vec<_>, Vec<_>) =
         all.iter().partition(|it| it.tier == tier_of(matrix));
-    let search = BaselineSearch::new(matrix, PATIENCE);
+    let search = BaselineSearch::new(matrix, MISSES_UNTIL_NEW);
     let mut walk = Walk { store, base, search, visit, opened: 0, latest_cancelled: None };
     let tiers = [own_tier, others];
     // A name does not tell the branch, so it takes ancestry to find another branch's among all pull requests'.

@@ -72,7 +72,7 @@ struct Run {
 impl Run {
     async fn find() -> miette::Result<Self> {
         let (origin, event) = (origin::detect(".".as_ref()), Event::from_environment());
-        let github = GitHub::from_environment()?.filter(|github| !github.repository.is_empty());
+        let github = GitHub::of_repository()?;
         let mut pull_request = event.payload["pull_request"].clone();
         if let Some((github, number)) = github.as_ref().zip(origin.pull_request) {
             match github.get(&github.route(format!("pulls/{number}"))).await {

@@ -1,4 +1,4 @@
-//! What a new matrix is compared with, and where it is kept. `merge` and `sweep` share it.
+//! What a new matrix is compared with, and where it is kept. Every command that makes one shares this.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use gpumatrix_matrix::verdict::Status;
 
 use crate::baseline::{self, Base, misses};
 use crate::github::GitHub;
-use crate::github::event::Event;
+use crate::github::event::{Event, PullRequest};
 use crate::history::{self, Store};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ impl BaselineArgs {
         let Some(history) = history else { return Ok(baseline) };
         if let HistoryPlace::Artifacts(name) = HistoryPlace::of(history) {
             let name = history::artifact_name(name)?.to_owned();
-            let github = client()?;
+            let github = GitHub::of_repository()?;
             if github.is_none() && baseline.given.is_none() {
                 say("no baseline: artifacts need GITHUB_TOKEN and GITHUB_REPOSITORY");
             }
@@ -54,10 +54,6 @@ impl BaselineArgs {
         }
         Ok(baseline)
     }
-}
-
-fn client() -> miette::Result<Option<GitHub>> {
-    Ok(GitHub::from_environment()?.filter(|github| !github.repository.is_empty()))
 }
 
 impl Baseline {
@@ -76,18 +72,14 @@ impl Baseline {
             misses::note_from_given(baseline, matrix);
         } else if let Some(store) = &self.store {
             // It only tells the base branch and the ancestry, so a store does without it if it must.
-            let github = client().map_err(say).ok().flatten();
+            let github = GitHub::of_repository().map_err(say).ok().flatten();
             let base = Base::of(matrix, github.as_ref(), &Event::from_environment(), None).await;
             let search = baseline::store::compare(store, base, matrix, &mut learn).await;
             check_baseline(matrix, search.map_err(say), plan);
         } else if let Some((github, name)) = &self.artifacts {
-            let base = Base::of(matrix, Some(github), &Event::from_environment(), None).await;
-            let search = baseline::artifacts::compare_and_visit(
-                github, name, base, matrix, config, &mut learn,
-            )
-            .await;
-            check_baseline(matrix, search.map_err(say), plan);
-            misses::note_from_artifacts(github, name, matrix).await;
+            let event = Event::from_environment();
+            let artifacts = ArtifactHistory { github, name, config, event: &event, pull: None };
+            artifacts.hold_to_baseline(matrix, plan, &mut learn).await;
         }
         if let Some(store) = &self.store {
             misses::note_from_store(store, matrix).await;
@@ -105,5 +97,31 @@ impl Baseline {
             }
             _ => Status::Passed,
         }
+    }
+}
+
+/// The artifacts called `name`, as the run of `event` sees them.
+pub(super) struct ArtifactHistory<'a> {
+    pub(super) github: &'a GitHub,
+    pub(super) name: &'a str,
+    pub(super) config: &'a Config,
+    pub(super) event: &'a Event,
+    /// The pull request, if the caller has already asked for it.
+    pub(super) pull: Option<&'a PullRequest>,
+}
+
+impl ArtifactHistory<'_> {
+    /// Gives `matrix` its changes, and the problems that they show. Each baseline goes to `visit`.
+    pub(super) async fn hold_to_baseline(
+        &self,
+        matrix: &mut Matrix,
+        plan: Option<&Plan>,
+        visit: &mut dyn FnMut(Matrix),
+    ) {
+        let Self { github, name, config, event, pull } = *self;
+        let base = Base::of(matrix, Some(github), event, pull).await;
+        let search = baseline::artifacts::compare(github, name, base, matrix, config, visit).await;
+        check_baseline(matrix, search.map_err(say), plan);
+        misses::note_from_artifacts(github, name, matrix).await;
     }
 }

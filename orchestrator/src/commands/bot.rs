@@ -116,7 +116,7 @@ impl Bot<'_> {
         let mut evidence = Evidence::default();
         let base = Base::of(&matrix, Some(self.github), self.event, Some(&self.pull)).await;
         let visit = &mut |baseline| evidence.add(baseline);
-        let search = baseline::artifacts::compare_and_visit(
+        let search = baseline::artifacts::compare(
             self.github,
             MATRIX_ARTIFACT,
             base,

@@ -9,7 +9,7 @@ use gpumatrix_host::console::say;
 use gpumatrix_host::environment::variable;
 use gpumatrix_host::files::read_start;
 use gpumatrix_host::{block_on, job_end};
-use gpumatrix_matrix::completeness::JobEnding;
+use gpumatrix_matrix::completeness::JobStatus;
 use gpumatrix_matrix::diagnostic::FileError;
 use gpumatrix_matrix::report::{EXTENSION, Record};
 use gpumatrix_matrix::text::counted;
@@ -19,11 +19,8 @@ use walkdir::WalkDir;
 
 use crate::github::archive;
 use crate::github::artifact_service::ArtifactService;
+use crate::github::artifacts::{REPORT_ARTIFACTS, STATUS_FILE};
 
-/// How the name of every artifact with reports starts.
-pub(super) const REPORT_ARTIFACTS: &str = "gpumatrix-report-";
-/// The file in it that has the [`JobEnding`].
-pub(super) const ENDING_FILE: &str = "gpumatrix-job.json";
 /// GitHub ends a cancelled job by force after five minutes, and the upload needs some of them.
 const TIME_TO_STOP: Duration = Duration::from_mins(1);
 
@@ -51,7 +48,7 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
         Err(error) => say(format_args!("agents that still run cannot be stopped: {error}")),
     }
     let mut files = reports_in(&arguments.folder)?;
-    let ending = JobEnding {
+    let ended = JobStatus {
         job: variable("GITHUB_JOB").unwrap_or_default(),
         id: arguments.job_id.parse().ok(),
         attempt: arguments.attempt,
@@ -62,13 +59,13 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
         status: arguments.status.clone(),
     };
     // Without reports, only a row's job has news: that it failed, or in a re-run that it no longer does.
-    let has_news = !ending.given_row.is_empty() && (!ending.is_success() || ending.attempt > 1);
-    if !ending.has_reports && !has_news {
+    let has_news = !ended.given_row.is_empty() && (!ended.is_success() || ended.attempt > 1);
+    if !ended.has_reports && !has_news {
         say("this job wrote no report, so there is nothing to upload");
         return Ok(Status::Passed);
     }
-    let (name, count) = (artifact_name(&ending), counted(files.len(), "report"));
-    files.push((ENDING_FILE.to_owned(), serde_json::to_vec(&ending).into_diagnostic()?));
+    let (name, count) = (artifact_name(&ended), counted(files.len(), "report"));
+    files.push((STATUS_FILE.to_owned(), serde_json::to_vec(&ended).into_diagnostic()?));
     let archive = archive::pack(&files).into_diagnostic()?;
     block_on(async {
         if let Err(error) = ArtifactService::from_environment()?.upload(&name, &archive).await {
@@ -77,7 +74,7 @@ pub(crate) fn execute(arguments: &Args) -> miette::Result<Status> {
             ));
             return Ok(Status::Incomplete);
         }
-        say(format_args!("uploaded {count} and the job's status, {}, as {name}", ending.status));
+        say(format_args!("uploaded {count} and the job's status, {}, as {name}", ended.status));
         Ok(Status::Passed)
     })
 }
@@ -105,10 +102,10 @@ fn row_of(report: &[u8]) -> Option<String> {
 }
 
 /// The row is there for people. The random part keeps apart jobs that have all else in common.
-fn artifact_name(ending: &JobEnding) -> String {
-    let label = ending.rows.first().unwrap_or(&ending.job);
+fn artifact_name(ended: &JobStatus) -> String {
+    let label = ended.rows.first().unwrap_or(&ended.job);
     let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || "-_.".contains(*letter);
     let label: String = label.chars().filter(is_plain).take(100).collect();
     let random = RandomState::new().hash_one(std::process::id());
-    format!("{REPORT_ARTIFACTS}{label}-{}-{random:016x}", ending.attempt)
+    format!("{REPORT_ARTIFACTS}{label}-{}-{random:016x}", ended.attempt)
 }

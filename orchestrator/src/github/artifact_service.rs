@@ -58,7 +58,7 @@ impl Listed {
 }
 
 #[derive(Deserialize)]
-struct Listing {
+struct ListResponse {
     #[serde(default)]
     artifacts: Vec<Listed>,
 }
@@ -77,8 +77,8 @@ struct Outcome {
 
 /// Why one try failed.
 enum Failure {
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 impl ArtifactService {
@@ -106,7 +106,7 @@ impl ArtifactService {
     pub(crate) async fn list(&self) -> Result<Vec<Listed>, ApiError> {
         let own =
             json!({"workflow_run_backend_id": self.run, "workflow_job_run_backend_id": self.job});
-        Ok(self.call::<Listing>("ListArtifacts", &own).await?.artifacts)
+        Ok(self.call::<ListResponse>("ListArtifacts", &own).await?.artifacts)
     }
 
     pub(crate) async fn download(&self, artifact: &Listed) -> Result<Vec<u8>, ApiError> {
@@ -210,11 +210,11 @@ async fn send(what: &str, request: impl Fn() -> RequestBuilder) -> Result<Vec<u8
         tries += 1;
         match send_once(request()).await {
             Ok(body) => return Ok(body),
-            Err(Failure::Passing(cause)) if tries < TRIES => {
+            Err(Failure::Transient(cause)) if tries < TRIES => {
                 say(format_args!("{what}: {cause}; trying again"));
                 tokio::time::sleep(back_off(tries)).await;
             }
-            Err(Failure::Passing(cause) | Failure::Lasting(cause)) => {
+            Err(Failure::Transient(cause) | Failure::Permanent(cause)) => {
                 return Err(ApiError::other(what, cause));
             }
         }
@@ -222,13 +222,13 @@ async fn send(what: &str, request: impl Fn() -> RequestBuilder) -> Result<Vec<u8
 }
 
 async fn send_once(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
-    let broken = |error: reqwest::Error| Failure::Passing(root_cause(&error.without_url()));
+    let broken = |error: reqwest::Error| Failure::Transient(root_cause(&error.without_url()));
     let mut response = request.send().await.map_err(broken)?;
     let (status, mut body) = (response.status(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend_from_slice(&chunk);
         if body.len() > MOST_BYTES {
-            return Err(Failure::Lasting(format!("it is larger than {} MiB", MOST_BYTES >> 20)));
+            return Err(Failure::Permanent(format!("it is larger than {} MiB", MOST_BYTES >> 20)));
         }
     }
     if status.is_success() {
@@ -240,8 +240,8 @@ async fn send_once(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
         None => status.to_string(),
     };
     if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-        Err(Failure::Passing(cause))
+        Err(Failure::Transient(cause))
     } else {
-        Err(Failure::Lasting(cause))
+        Err(Failure::Permanent(cause))
     }
 }

@@ -11,6 +11,10 @@ use super::{ApiError, GitHub, Pages};
 
 /// The name under which workflows upload their matrix.
 pub(crate) const MATRIX_ARTIFACT: &str = "gpumatrix-matrix";
+/// How the name of every artifact with reports starts.
+pub(crate) const REPORT_ARTIFACTS: &str = "gpumatrix-report-";
+/// The file in such an artifact that says how its job ended.
+pub(crate) const STATUS_FILE: &str = "gpumatrix-job.json";
 /// Those of pull requests have the same name as the base branch's, and are most of the list.
 const MOST_LISTED: usize = 2000;
 
@@ -69,7 +73,7 @@ impl Artifact {
 }
 
 /// The artifacts of one name, which GitHub lists from the newest back.
-pub(crate) struct Listing<'a> {
+pub(crate) struct ArtifactPages<'a> {
     pages: Pages<'a>,
     name: &'a str,
     listed: usize,
@@ -78,7 +82,7 @@ pub(crate) struct Listing<'a> {
     has_expired: bool,
 }
 
-impl Listing<'_> {
+impl ArtifactPages<'_> {
     pub(crate) fn has_ended(&self) -> bool {
         self.pages.has_ended() || self.has_expired || self.listed >= MOST_LISTED
     }
@@ -111,9 +115,9 @@ fn sort_newest_first(artifacts: &mut [Artifact]) {
 
 impl GitHub {
     /// `scope` is `actions`, or `actions/runs/ID`.
-    pub(crate) fn list_artifacts<'a>(&'a self, scope: &str, name: &'a str) -> Listing<'a> {
+    pub(crate) fn list_artifacts<'a>(&'a self, scope: &str, name: &'a str) -> ArtifactPages<'a> {
         let pages = self.paged(&self.route(format!("{scope}/artifacts?name={name}")));
-        Listing { pages, name, listed: 0, reached: None, has_expired: false }
+        ArtifactPages { pages, name, listed: 0, reached: None, has_expired: false }
     }
 
     /// At least the `enough` latest `wanted` artifacts called `name` under `scope`, newest first.

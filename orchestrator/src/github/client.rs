@@ -178,10 +178,14 @@ impl GitHub {
         }))
     }
 
+    /// `None` unless the environment has both a token and a repository.
+    pub(crate) fn of_repository() -> miette::Result<Option<Self>> {
+        Ok(Self::from_environment()?.filter(|github| !github.repository.is_empty()))
+    }
+
     /// The same, for a command that cannot do without.
     pub(crate) fn required() -> miette::Result<Self> {
-        let github = Self::from_environment()?.filter(|github| !github.repository.is_empty());
-        github.ok_or_else(|| {
+        Self::of_repository()?.ok_or_else(|| {
             miette!(
                 help = "in a workflow, add `env: { GITHUB_TOKEN: ${{ github.token }} }`",
                 "GITHUB_TOKEN and GITHUB_REPOSITORY must be set"

@@ -34,6 +34,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "gpumatrix-nightly.yml" => "nightly.yml",
     "checkout" => "parts/checkout",
     "plan" => "parts/plan",
+    "rows" => "parts/rows",
     "test" => "parts/test"
 ];
 

@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::axes::{for_each_job, is_filter, overwritten_include};
-use super::row::{Listing, PLATFORMS, Settings};
+use super::row::{PLATFORMS, RowSource, Settings};
 use super::set::RowSet;
 use crate::config::{Config, ReadText, Reader};
 use crate::diagnostic::{InputError, SpanError};
@@ -86,9 +86,9 @@ impl FileReader<'_, '_> {
         self.reader.document.locate(error)
     }
 
-    fn listing<'g>(&mut self, groups: &'g [&'g str]) -> Listing<'g> {
+    fn source<'g>(&mut self, groups: &'g [&'g str]) -> RowSource<'g> {
         let file = Some(self.file.path.clone());
-        Listing { groups, file, list: self.rows.next_list(), id: None }
+        RowSource { groups, file, list: self.rows.next_list(), id: None }
     }
 
     fn read(&mut self, groups: &[&str]) -> Result<(), InputError> {
@@ -129,14 +129,14 @@ impl FileReader<'_, '_> {
         if rows.is_empty() && !self.is_of_config {
             return Err(self.locate(tree.error("this config has no rows")));
         }
-        let listing = self.listing(groups);
+        let source = self.source(groups);
         for mut row in rows {
             row.listed_in.push(self.file.path.clone());
             if !groups.is_empty() {
                 row.tiers = groups.iter().map(|&tier| tier.to_owned()).collect();
             }
             if !self.rows.is_excluded(&row) {
-                self.rows.insert(row, &listing, tree).map_err(|error| self.locate(error))?;
+                self.rows.insert(row, &source, tree).map_err(|error| self.locate(error))?;
             }
         }
         Ok(())
@@ -182,13 +182,13 @@ impl FileReader<'_, '_> {
             let error = computed.error("only GitHub can evaluate this expression").help(help);
             return Err(self.locate(error));
         }
-        let (listing, document) = (self.listing(groups), self.reader.document);
+        let (source, document) = (self.source(groups), self.reader.document);
         for_each_job(
             matrix,
             |error| document.locate(error),
             |entries, place| {
                 self.has_found_list = true;
-                self.rows.add(entries, place, &listing, &self.reader)
+                self.rows.add(entries, place, &source, &self.reader)
             },
         )
     }
@@ -202,8 +202,8 @@ impl FileReader<'_, '_> {
             return Err(self.locate(empty.error("expected a row, and this has no keys")));
         }
         self.has_found_list = true;
-        let listing = self.listing(groups);
-        self.rows.add_list(rows, &listing, &self.reader)?;
+        let source = self.source(groups);
+        self.rows.add_list(rows, &source, &self.reader)?;
         let each = matrices.into_iter().map(|matrix| {
             if matrix.is_list() {
                 self.add_lists(matrix, groups)

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::axes::entries_of;
-use super::row::{Listing, Settings, own_keys};
+use super::row::{RowSource, Settings, own_keys};
 use crate::config::{Config, ReadText, Reader, check_name};
 use crate::diagnostic::{InputError, SpanError};
 use crate::plan::conventions::PLATFORM;
@@ -42,7 +42,7 @@ pub(in crate::config) fn named_by(
         None => Reader::new(argument, config, read_text).row(
             &entries,
             &Settings::default(),
-            &Listing::default(),
+            &RowSource::default(),
         ),
     }
 }

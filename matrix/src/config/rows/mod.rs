@@ -33,7 +33,7 @@ use crate::plan::conventions::LabelWords;
 use crate::text::suggestion;
 use crate::yaml::{Node, Placed, Shape, Typed, mapping};
 use axes::{Axes, Include};
-use row::{Listing, Settings};
+use row::{RowSource, Settings};
 use set::RowSet;
 
 pub(super) struct RowsSection(Box<RowSettings>);
@@ -158,7 +158,7 @@ pub(super) fn parse(
     }
     let mistakes_without_rows = errors.len();
     errors.extend(source_errors);
-    errors.extend(rows.add_list(further, &Listing::default(), reader).err());
+    errors.extend(rows.add_list(further, &RowSource::default(), reader).err());
 
     // A row with a mistake is not among the rows, and may be the only one with some key.
     let has_every_row = errors.len() == mistakes_without_rows;
@@ -192,15 +192,15 @@ fn add_product<'a>(
     }
     let (places, mut extensions): (Vec<_>, Vec<_>) = extensions.into_iter().unzip();
     for combination in axes.combinations() {
-        let plain = reader.row(&combination, rows.settings, &Listing::default())?;
+        let plain = reader.row(&combination, rows.settings, &RowSource::default())?;
         if rows.is_excluded(&plain) {
             continue;
         }
         // History hangs on the id, so the added keys stay out of it.
-        let listing = Listing { id: Some(&plain.id), ..Listing::default() };
+        let source = RowSource { id: Some(&plain.id), ..RowSource::default() };
         let row =
-            reader.row(&axes::extended(combination, &mut extensions), rows.settings, &listing)?;
-        rows.insert(row, &listing, node).map_err(locate)?;
+            reader.row(&axes::extended(combination, &mut extensions), rows.settings, &source)?;
+        rows.insert(row, &source, node).map_err(locate)?;
     }
     for (place, extension) in places.into_iter().zip(extensions) {
         if !extension.is_used {

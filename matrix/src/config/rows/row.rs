@@ -62,7 +62,7 @@ pub(super) struct Settings {
 
 /// Where a row is written.
 #[derive(Default)]
-pub(super) struct Listing<'a> {
+pub(super) struct RowSource<'a> {
     /// The keys of the matrix file that lead to it.
     pub(super) groups: &'a [&'a str],
     pub(super) file: Option<PathBuf>,
@@ -114,10 +114,10 @@ impl Reader<'_> {
         &self,
         entries: &Entries,
         settings: &Settings,
-        listing: &Listing,
+        source: &RowSource,
     ) -> Result<PlannedRow, InputError> {
         let (mut row, facts_file) =
-            self.fields(entries, settings, listing).map_err(|error| self.document.locate(error))?;
+            self.fields(entries, settings, source).map_err(|error| self.document.locate(error))?;
         if let Some(file) = facts_file {
             let path = self.config.folder().join(file);
             row.declared = Some(declared_facts(&(self.read_text)(&path)?, &path)?);
@@ -138,11 +138,11 @@ impl Reader<'_> {
         &self,
         entries: &Entries,
         settings: &Settings,
-        listing: &Listing,
+        source: &RowSource,
     ) -> Result<(PlannedRow, Option<String>), SpanError> {
         let mut row = PlannedRow::new(String::new(), Keys::new());
-        row.listed_in.extend(listing.file.clone());
-        for &group in listing.groups {
+        row.listed_in.extend(source.file.clone());
+        for &group in source.groups {
             if let Some(platform) =
                 PLATFORMS.into_iter().find(|platform| platform.eq_ignore_ascii_case(group))
             {
@@ -175,7 +175,7 @@ impl Reader<'_> {
             self.condition(known.expect.as_ref()),
         );
         let (_, (suites, expect)) = SpanError::both(keys_read, named)?;
-        row.id = match (known.id, listing.id) {
+        row.id = match (known.id, source.id) {
             (Some(id), _) => own_id(&mut row, id),
             (None, Some(id)) => id.to_owned(),
             (None, None) => conventions::id(&row.keys, &settings.id_keys),

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::axes::{Entries, entries_of};
 use super::keys::flatten;
-use super::row::{Listing, Settings};
+use super::row::{RowSource, Settings};
 use crate::config::Reader;
 use crate::diagnostic::{InputError, MAX_TEXT_BYTES, SpanError};
 use crate::plan::{Keys, PlannedRow};
@@ -80,12 +80,12 @@ impl<'a> RowSet<'a> {
     pub(super) fn add_list<'n>(
         &mut self,
         items: impl IntoIterator<Item = &'n Node>,
-        listing: &Listing,
+        source: &RowSource,
         reader: &Reader,
     ) -> Result<(), InputError> {
         let each = items.into_iter().map(|item| {
             let entries = entries_of(item).map_err(|error| reader.document.locate(error))?;
-            self.add(&entries, item, listing, reader)
+            self.add(&entries, item, source, reader)
         });
         InputError::gather(each).map(drop)
     }
@@ -95,23 +95,23 @@ impl<'a> RowSet<'a> {
         &mut self,
         entries: &Entries,
         place: &Node,
-        listing: &Listing,
+        source: &RowSource,
         reader: &Reader,
     ) -> Result<(), InputError> {
         if self.is_full {
             return Ok(());
         }
-        let row = reader.row(entries, self.settings, listing)?;
+        let row = reader.row(entries, self.settings, source)?;
         if self.is_excluded(&row) {
             return Ok(());
         }
-        self.insert(row, listing, place).map_err(|error| reader.document.locate(error))
+        self.insert(row, source, place).map_err(|error| reader.document.locate(error))
     }
 
     pub(super) fn insert(
         &mut self,
         row: PlannedRow,
-        listing: &Listing,
+        source: &RowSource,
         place: &Node,
     ) -> Result<(), SpanError> {
         self.bytes += text_bytes(&row);
@@ -123,23 +123,25 @@ impl<'a> RowSet<'a> {
         }
         let name = row.id.to_ascii_lowercase();
         let index = self.rows.get_index_of(&name).unwrap_or(self.rows.len());
-        let is_new_to_list = self.listed.insert((index, listing.list));
-        let Some(twin) = self.rows.get_mut(&name) else {
+        let is_new_to_list = self.listed.insert((index, source.list));
+        let Some(namesake) = self.rows.get_mut(&name) else {
             self.rows.insert(name, row);
             return Ok(());
         };
         let shares_a_tier =
-            row.tiers.is_empty() || row.tiers.iter().any(|tier| twin.is_in_tier(tier));
-        if twin.keys != row.keys || shares_a_tier && !(is_new_to_list && are_alike(twin, &row)) {
+            row.tiers.is_empty() || row.tiers.iter().any(|tier| namesake.is_in_tier(tier));
+        if namesake.keys != row.keys
+            || shares_a_tier && !(is_new_to_list && are_alike(namesake, &row))
+        {
             let message = format!("duplicate row `{}`", row.id);
             return Err(place.error(message).help("each row needs an id of its own"));
         }
         if row.tiers.is_empty() {
-            twin.tiers.clear();
-        } else if !twin.tiers.is_empty() {
-            add_new(&mut twin.tiers, row.tiers);
+            namesake.tiers.clear();
+        } else if !namesake.tiers.is_empty() {
+            add_new(&mut namesake.tiers, row.tiers);
         }
-        add_new(&mut twin.listed_in, row.listed_in);
+        add_new(&mut namesake.listed_in, row.listed_in);
         Ok(())
     }
 }

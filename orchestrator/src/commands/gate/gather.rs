@@ -7,14 +7,14 @@ use std::path::Path;
 
 use futures_util::{StreamExt, stream};
 use gpumatrix_host::console::say;
-use gpumatrix_matrix::completeness::JobEnding;
+use gpumatrix_matrix::completeness::JobStatus;
 use gpumatrix_matrix::merge::{Input, Inputs};
 use gpumatrix_matrix::problem::{Problem, ProblemKind};
 use gpumatrix_matrix::text::{counted, one_line};
 
-use crate::commands::upload::{ENDING_FILE, REPORT_ARTIFACTS};
 use crate::github::archive::Archive;
 use crate::github::artifact_service::ArtifactService;
+use crate::github::artifacts::{REPORT_ARTIFACTS, STATUS_FILE};
 
 const AT_ONCE: usize = 16;
 const MOST_ARTIFACTS: usize = 5000;
@@ -25,7 +25,7 @@ const MOST_BYTES_IN_ALL: usize = 2 << 30;
 pub(super) struct Gathered {
     pub(super) inputs: Inputs,
     pub(super) files: Files,
-    pub(super) endings: Vec<JobEnding>,
+    pub(super) statuses: Vec<JobStatus>,
 }
 
 /// By the made-up path of each input, its archive and its index there.
@@ -89,10 +89,10 @@ impl Gathered {
     fn add(&mut self, root: &str, artifact: &str, archive: &Archive) -> Result<(), String> {
         for (index, name) in archive.names().into_iter().enumerate() {
             let path = format!("{root}/{artifact}/{name}");
-            if name == ENDING_FILE {
-                let damaged = |error: io::Error| format!("{ENDING_FILE} is damaged: {error}");
+            if name == STATUS_FILE {
+                let damaged = |error: io::Error| format!("{STATUS_FILE} is damaged: {error}");
                 let text = archive.read(index).map_err(damaged)?;
-                self.endings.push(serde_json::from_slice(&text).map_err(|it| damaged(it.into()))?);
+                self.statuses.push(serde_json::from_slice(&text).map_err(|it| damaged(it.into()))?);
             } else if !name.ends_with('/')
                 && let Some(input) = Input::new(root.as_ref(), path.as_ref())
             {

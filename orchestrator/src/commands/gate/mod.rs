@@ -11,7 +11,7 @@ mod gather;
 use gpumatrix_host::console::{print_text, say};
 use gpumatrix_host::files::read_text;
 use gpumatrix_host::{block_on, environment, origin};
-use gpumatrix_matrix::completeness::{self, Conclusion, Endings, JobEnding};
+use gpumatrix_matrix::completeness::{self, Conclusion, JobStatus, JobStatuses};
 use gpumatrix_matrix::config::{Config, HistoryPlace};
 use gpumatrix_matrix::matrix::Matrix;
 use gpumatrix_matrix::merge::{self, Inputs, MergeOptions, Runs};
@@ -22,13 +22,13 @@ use gpumatrix_templates::text;
 use miette::{IntoDiagnostic, bail};
 
 use super::baseline::BaselineArgs;
+use super::job_results;
 use super::merge::RulesArgs;
 use super::plan::JobSelection;
-use super::publish::{self, PublishArgs, Publisher};
+use super::publisher::{PublishArgs, Publisher};
 use super::shared_plan;
-use super::upload::REPORT_ARTIFACTS;
 use crate::github::artifact_service::ArtifactService;
-use crate::github::artifacts::MATRIX_ARTIFACT;
+use crate::github::artifacts::{MATRIX_ARTIFACT, REPORT_ARTIFACTS};
 use crate::github::event::Event;
 use crate::github::{GitHub, archive};
 use crate::history::Store;
@@ -61,12 +61,13 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
     }
     block_on(async {
         let service = ArtifactService::from_environment()?;
-        let github = GitHub::from_environment()?.filter(|github| !github.repository.is_empty());
+        let github = GitHub::of_repository()?;
         let history = history(arguments, config).await;
         let baseline = arguments.baseline.open(Some(&history))?;
 
-        let Gathered { mut inputs, files, endings } = gather::gather(&service).await;
-        let is_silent = inputs.files.is_empty() && inputs.problems.is_empty() && endings.is_empty();
+        let Gathered { mut inputs, files, statuses } = gather::gather(&service).await;
+        let is_silent =
+            inputs.files.is_empty() && inputs.problems.is_empty() && statuses.is_empty();
         if is_silent && !plan.rows.is_empty() {
             inputs.problems.push(Problem::new(ProblemKind::Missing, NOTHING_UPLOADED));
         }
@@ -75,17 +76,17 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
         matrix.problems.extend(shared.problem(&matrix));
         let event = Event::from_environment();
         // The tracking issue is about whatever was tested, and a check is about this run's commit.
-        if let Err(cause) = publish::check_commit(&matrix, &event)
+        if let Err(cause) = job_results::check_commit(&matrix, &event)
             && !arguments.publish.issue
         {
             matrix.problems.push(Problem::new(ProblemKind::Mismatch, cause));
         }
         let run = github.as_ref().zip(environment::run_id());
-        let endings = identified(endings, config, run).await;
-        completeness::check_endings(&mut matrix, &endings);
+        let statuses = identified(statuses, config, run).await;
+        completeness::check_job_statuses(&mut matrix, &statuses);
         if let Some(results) = &arguments.publish.jobs {
             let conclusion = Conclusion::of(results, arguments.selection.empty_matrices());
-            publish::check_jobs(&mut matrix, conclusion, &endings, run).await;
+            job_results::check_jobs(&mut matrix, conclusion, &statuses, run).await;
         }
         let kept = baseline.compare_and_store(&mut matrix, Some(&plan), config).await;
         let uploaded = upload(&service, artifact, &matrix).await;
@@ -104,7 +105,10 @@ pub(crate) fn execute(arguments: &Args, config: &Config) -> miette::Result<Statu
             has_failed: uploaded.is_err(),
         };
         match &github {
-            Some(github) => publisher.publish(github, None).await?,
+            Some(github) => {
+                let target = publisher.target(github).await;
+                publisher.publish(github, target).await?;
+            }
             None => publisher.summarize_only()?,
         }
         Ok(publisher.status().max(kept))
@@ -164,23 +168,23 @@ fn merged(
 
 /// Finds the row of each job that wrote no report, and the jobs' names if they are needed.
 async fn identified(
-    mut all: Vec<JobEnding>,
+    mut all: Vec<JobStatus>,
     config: &Config,
     run: Option<(&GitHub, u64)>,
-) -> Endings {
-    for ending in all.iter_mut().filter(|ending| ending.rows.is_empty()) {
+) -> JobStatuses {
+    for ended in all.iter_mut().filter(|ended| ended.rows.is_empty()) {
         // Any job may use the action, so its matrix need not be a row.
-        let row = config.row(&ending.given_row, ending.runner_os.as_deref(), read_text);
-        ending.rows.extend(row.ok().map(|row| row.id));
+        let row = config.row(&ended.given_row, ended.runner_os.as_deref(), read_text);
+        ended.rows.extend(row.ok().map(|row| row.id));
     }
-    let mut endings = Endings { all, ..Endings::default() };
-    if let Some((github, run)) = run.filter(|_| endings.needs_names()) {
+    let mut statuses = JobStatuses { all, ..JobStatuses::default() };
+    if let Some((github, run)) = run.filter(|_| statuses.needs_names()) {
         match github.job_names(run).await {
-            Ok(names) => endings.names = names,
+            Ok(names) => statuses.names = names,
             Err(error) => say(format_args!("which job was run again is not known: {error}")),
         }
     }
-    endings
+    statuses
 }
 
 async fn upload(service: &ArtifactService, name: &str, matrix: &Matrix) -> miette::Result<()> {

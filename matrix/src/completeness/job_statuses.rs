@@ -17,7 +17,7 @@ use crate::text::one_line;
 use crate::verdict::Status;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct JobEnding {
+pub struct JobStatus {
     /// Its key in the workflow.
     pub job: String,
     /// `job.check_run_id`, which is another in each attempt. An older runner does not tell it.
@@ -34,7 +34,7 @@ pub struct JobEnding {
     pub status: String,
 }
 
-impl JobEnding {
+impl JobStatus {
     pub fn is_success(&self) -> bool {
         self.status == "success"
     }
@@ -42,72 +42,70 @@ impl JobEnding {
 
 /// Those of all attempts of a workflow run.
 #[derive(Default)]
-pub struct Endings {
-    pub all: Vec<JobEnding>,
-    /// By [`JobEnding::id`]. They matter only if [`Endings::needs_names`].
+pub struct JobStatuses {
+    pub all: Vec<JobStatus>,
+    /// By [`JobStatus::id`]. They matter only if [`JobStatuses::needs_names`].
     pub names: HashMap<u64, String>,
 }
 
-impl Endings {
+impl JobStatuses {
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 
     /// Whether a job that did not succeed may have run again, and only the jobs' names can tell.
     pub fn needs_names(&self) -> bool {
-        // Counting is not enough: a twin that lost its runner has left no ending.
-        self.all.iter().filter(|it| !it.is_success()).any(|ending| {
-            self.like(ending)
-                .iter()
-                .any(|other| other.attempt > ending.attempt && other.id.is_some())
+        // Counting is not enough: a twin that lost its runner has left no status.
+        self.all.iter().filter(|it| !it.is_success()).any(|ended| {
+            self.like(ended).iter().any(|other| other.attempt > ended.attempt && other.id.is_some())
         })
     }
 
     /// The jobs that did not succeed, and have not run again since.
-    pub(super) fn unsuccessful(&self) -> Vec<&JobEnding> {
+    pub(super) fn unsuccessful(&self) -> Vec<&JobStatus> {
         self.all.iter().filter(|it| !it.is_success() && !self.was_run_again(it)).collect()
     }
 
-    fn was_run_again(&self, ending: &JobEnding) -> bool {
+    fn was_run_again(&self, ended: &JobStatus) -> bool {
         let mut by_attempt = BTreeMap::<u32, usize>::new();
-        for other in self.like(ending) {
+        for other in self.like(ended) {
             *by_attempt.entry(other.attempt).or_default() += 1;
         }
-        let twins = by_attempt.range(..=ending.attempt).map(|(_, &count)| count).max().unwrap_or(1);
-        by_attempt.iter().any(|(&attempt, &count)| attempt > ending.attempt && count >= twins)
+        let twins = by_attempt.range(..=ended.attempt).map(|(_, &count)| count).max().unwrap_or(1);
+        by_attempt.iter().any(|(&attempt, &count)| attempt > ended.attempt && count >= twins)
     }
 
-    /// All that may be the same job as `ending`, itself included.
-    fn like(&self, ending: &JobEnding) -> Vec<&JobEnding> {
+    /// All that may be the same job as `ended`, itself included.
+    fn like(&self, ended: &JobStatus) -> Vec<&JobStatus> {
         let mut alike: Vec<_> = self.all.iter().collect();
-        alike.retain(|it| it.job == ending.job && it.given_row == ending.given_row);
-        alike.retain(|it| it.runner_os == ending.runner_os);
+        alike.retain(|it| it.job == ended.job && it.given_row == ended.given_row);
+        alike.retain(|it| it.runner_os == ended.runner_os);
         // A job that ran no tests is not the re-run of one that did.
-        alike.retain(|it| it.has_reports || !ending.has_reports);
-        let name = |it: &JobEnding| self.names.get(&it.id?);
+        alike.retain(|it| it.has_reports || !ended.has_reports);
+        let name = |it: &JobStatus| self.names.get(&it.id?);
         if alike.iter().all(|it| name(it).is_some()) {
-            alike.retain(|it| name(it) == name(ending));
+            alike.retain(|it| name(it) == name(ended));
         }
         alike
     }
 }
 
 /// Gives a problem to each row whose job did not succeed. A job that is no row of the matrix has no say.
-pub fn check_endings(matrix: &mut Matrix, endings: &Endings) {
-    let (standings, unsuccessful) = (matrix.standings(), endings.unsuccessful());
+pub fn check_job_statuses(matrix: &mut Matrix, statuses: &JobStatuses) {
+    let (standings, unsuccessful) = (matrix.standings(), statuses.unsuccessful());
     for (row, standing) in matrix.rows.iter_mut().zip(standings) {
         let own: Vec<_> = unsuccessful.iter().filter(|it| it.rows.contains(&row.id)).collect();
-        for ending in own {
-            let is_failure = ending.status == "failure";
+        for ended in own {
+            let is_failure = ended.status == "failure";
             // Failed tests say enough, but "no report" does not.
-            if is_failure && ending.has_reports && standing.status != Status::Passed {
+            if is_failure && ended.has_reports && standing.status != Status::Passed {
                 continue;
             }
             let message = format!(
                 "its job `{}` ended as `{}` in attempt {}{}",
-                one_line(&ending.job, 100),
-                one_line(&ending.status, 20),
-                ending.attempt,
+                one_line(&ended.job, 100),
+                one_line(&ended.status, 20),
+                ended.attempt,
                 if is_failure { ", and no report says why" } else { "" }
             );
             row.add_problems([Problem::new(ProblemKind::Infrastructure, message)]);
