@@ -178,7 +178,8 @@ fn the_nightly_workflow_reports_in_an_issue_and_waits_only_for_jobs_that_were_pl
     night(&act, "test").exits(1);
     act.github.state().jobs =
         vec![json!({"name": "nightly titan", "status": "completed", "conclusion": "failure"})];
-    night(&act, "report").exits(1).prints("Success - Main Wait for the tests");
+    let log = night(&act, "report").exits(1).prints("Success - Main Wait for the tests").stdout;
+    assert_eq!(posted(&act, "issues").len(), 1, "{log}");
     assert_has(&posted(&act, "issues")[0].to_string(), &["test_broken", "titan"]);
     assert_has(&act.artifacts().join(" "), &["gpumatrix-nightly"]);
 
