@@ -161,11 +161,12 @@ pub(crate) fn artifact_name(given: &str) -> miette::Result<&str> {
 }
 
 pub(crate) fn tier_of(matrix: &Matrix) -> String {
-    matrix
-        .tier
-        .as_deref()
-        .unwrap_or("all")
-        .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+    tier_name(matrix.tier.as_deref())
+}
+
+/// A tier as the names of objects spell it.
+pub(crate) fn tier_name(tier: Option<&str>) -> String {
+    tier.unwrap_or("all").replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
 }
 
 fn folder_of(url: &str) -> Option<PathBuf> {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::experience::{Experience, PastColumn, PastSuite};
 use crate::config::Config;
+use crate::facts::catalog;
 use crate::plan::{AllottedSuite, Choice, Choices, Plan, PlannedRow};
 use crate::test_id;
 use crate::verdict::Verdict;
@@ -84,15 +85,18 @@ impl<'a> Cells<'a> {
             let columns: Vec<_> =
                 cells.suites.iter().filter_map(|suite| suite.columns[number]).collect();
             let is_known = |name: &String| {
-                past.skipped_suites.contains(name)
-                    || columns.iter().any(|it| it.of.suite.name == *name)
+                past.skips(name, config) || columns.iter().any(|it| it.of.suite.name == *name)
             };
             let configured = planned.startup.map_or(0, |startup| startup.as_millis() as u64);
             let own_ms: u64 = columns.iter().map(|column| u64::from(column.startup_ms)).sum();
             cells.rows.push(RowState {
                 planned,
                 startup_ms: past.setup_ms.map_or(configured, u64::from) + own_ms,
-                is_needed: columns.is_empty() || !planned.suites.iter().all(is_known),
+                is_needed: columns.is_empty()
+                    || !planned
+                        .suites
+                        .iter()
+                        .all(|it| is_known(it) && !is_up_to_the_job(it, config)),
                 starts: false,
             });
         }
@@ -199,6 +203,14 @@ impl<'a> Cells<'a> {
     }
 }
 
+/// Whether the suite's `when` asks about a variable. That can differ from run to run, so only the job can tell.
+fn is_up_to_the_job(suite: &str, config: &Config) -> bool {
+    let when = config.suites.get(suite).and_then(|suite| suite.when.as_ref());
+    when.is_some_and(|when| {
+        when.facts().iter().any(|fact| catalog::argument(fact, "env").is_some())
+    })
+}
+
 impl<'a> SuiteCells<'a> {
     fn new(
         past: &'a Arc<PastSuite>,
@@ -223,8 +235,8 @@ impl<'a> SuiteCells<'a> {
                 |column: &&PastColumn| configured.is_none_or(|it| it.epoch == column.epoch);
             match known.columns.get(name).filter(is_current) {
                 _ if !row.suites.is_empty() && !row.suites.contains(name) => {}
+                _ if known.skips(name, config) => {}
                 Some(column) => suite.fill(number, row.required, column),
-                None if known.skipped_suites.contains(name) => {}
                 None if row.suites.is_empty() && known.was_complete => {}
                 None => without_history.push(number),
             }

@@ -7,9 +7,11 @@ use std::collections::HashSet;
 
 use crate::test_id;
 
+const COMPILED: [&str; 8] = ["c", "cc", "cpp", "cxx", "cu", "h", "hpp", "cuh"];
+
 #[derive(Default)]
 pub struct ChangedFiles {
-    /// Every tail of a changed Python file, or of a folder whose conftest.py changed, in dotted form.
+    /// Every tail of a changed file (less its `.py`), or of a folder whose conftest.py changed, in dotted form.
     modules: HashSet<String>,
     /// The folders whose conftest.py changed, each ending in `/`, and the root as "".
     conftest_folders: Vec<String>,
@@ -17,6 +19,8 @@ pub struct ChangedFiles {
     names: HashSet<String>,
     /// Whether there may be a test that the history does not have.
     pub(super) may_add_tests: bool,
+    /// Whether one looks like the source of compiled tests.
+    pub(super) has_compiled_tests: bool,
 }
 
 impl ChangedFiles {
@@ -25,13 +29,18 @@ impl ChangedFiles {
         let mut changed = Self::default();
         for path in paths {
             let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-            changed.may_add_tests |= path.to_lowercase().contains("test");
+            let is_of_tests = path.to_lowercase().contains("test");
+            let extension = name.rsplit_once('.').map(|(_, extension)| extension);
+            changed.may_add_tests |= is_of_tests;
+            changed.has_compiled_tests |=
+                is_of_tests && extension.is_some_and(|it| COMPILED.contains(&it));
             changed.names.insert(name.to_owned());
             let module = if name == "conftest.py" {
                 changed.conftest_folders.push(folder.to_owned());
                 folder.strip_suffix('/')
             } else {
-                path.strip_suffix(".py")
+                // pytest collects other files too, such as doctests.
+                path.strip_suffix(".py").or(extension.map(|_| path))
             };
             let parts: Vec<_> = module.iter().flat_map(|module| module.split('/')).collect();
             changed.modules.extend((0..parts.len()).map(|start| parts[start..].join(".")));
@@ -48,7 +57,7 @@ impl ChangedFiles {
         if self.modules.is_empty() {
             return false;
         }
-        let dotted = test_id::dotted(test_id::split_parameters(id).0);
+        let dotted = test_id::dotted(test_id::split_parameters(id).0).replace('/', ".");
         let mut starts = dotted.match_indices('.').map(|(dot, _)| &dotted[..dot]).chain([&*dotted]);
         starts.any(|start| self.modules.contains(start))
     }
@@ -74,6 +83,7 @@ mod tests {
             "pkg/lib/tests/test_a.py",
             "other/tests/gpu/conftest.py",
             "src/add.cu",
+            "docs/guide.rst",
         ]);
         for (id, expected) in [
             ("pkg/lib/tests/test_a.py::test_x[1.5]", true),
@@ -84,6 +94,9 @@ mod tests {
             ("second/tests/test_a.py::test_x", false),
             ("other/tests/gpu/deep/test_c.py::test_x", true),
             ("other/tests/test_c.py::test_x", false),
+            ("docs/guide.rst::guide.rst", true),
+            ("docs.guide.rst::guide.rst", true),
+            ("docs/other.rst::other.rst", false),
         ] {
             assert_eq!(changed.has_test(id), expected, "{id}");
         }

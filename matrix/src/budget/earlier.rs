@@ -16,8 +16,8 @@ pub(super) struct Place {
 
 #[derive(Default)]
 pub(super) struct EarlierRuns {
-    /// With the time of the latest.
-    failures: HashMap<Place, u64>,
+    /// With the time of the latest, and the test's id as it was spelled.
+    failures: HashMap<Place, (u64, String)>,
 }
 
 impl EarlierRuns {
@@ -38,10 +38,8 @@ impl EarlierRuns {
         for (suite, test, row) in now.chain(replaced) {
             let place =
                 Place { suite: suite.clone(), test: test_id::dotted(test), row: row.clone() };
-            self.failures
-                .entry(place)
-                .and_modify(|latest| *latest = time.max(*latest))
-                .or_insert(time);
+            let (latest, _) = self.failures.entry(place).or_insert_with(|| (time, test.to_owned()));
+            *latest = time.max(*latest);
         }
     }
 
@@ -56,7 +54,10 @@ impl EarlierRuns {
                         test: test.clone(),
                         row: entry.row.id.clone(),
                     };
-                    if self.failures.get(&place).is_some_and(|&failed| failed < matrix.origin.time)
+                    if self
+                        .failures
+                        .get(&place)
+                        .is_some_and(|&(failed, _)| failed < matrix.origin.time)
                     {
                         self.failures.remove(&place);
                     }
@@ -65,7 +66,8 @@ impl EarlierRuns {
         }
     }
 
-    pub(super) fn failing(&self) -> Vec<&Place> {
-        self.failures.keys().collect()
+    /// Each with its test's id.
+    pub(super) fn failing(&self) -> Vec<(&Place, &str)> {
+        self.failures.iter().map(|(place, (_, id))| (place, id.as_str())).collect()
     }
 }

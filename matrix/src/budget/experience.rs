@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::earlier::EarlierRuns;
+use crate::config::Config;
 use crate::facts::Facts;
 use crate::matrix::{Column, FaultLog, Matrix, Row, Suite};
 use crate::plan::{Plan, PlannedRow};
@@ -25,7 +26,11 @@ pub struct Experience {
 pub(super) struct PastRow {
     pub(super) columns: HashMap<String, PastColumn>,
     /// Those whose `when` was false.
-    pub(super) skipped_suites: HashSet<String>,
+    skipped_suites: HashSet<String>,
+    /// As its newest results have it.
+    machine: Facts,
+    /// Whether the plan names no suites for it, so that its last complete run tells which it has.
+    has_any_suites: bool,
     pub(super) setup_ms: Option<u32>,
     /// Whether it has had a run in which nothing was missing, so that its suites are known.
     pub(super) was_complete: bool,
@@ -50,7 +55,7 @@ impl Experience {
     pub fn new(plan: &Plan) -> Self {
         Self {
             fault_log: FaultLog::default(),
-            rows: plan.rows.iter().map(|row| (row.id.clone(), PastRow::default())).collect(),
+            rows: plan.rows.iter().map(|row| (row.id.clone(), PastRow::new(row))).collect(),
             suites: BTreeMap::new(),
             commits: Vec::new(),
             pull_request: EarlierRuns::default(),
@@ -64,8 +69,11 @@ impl Experience {
             for column in suite.columns.iter().filter(|column| is_complete(matrix, suite, column)) {
                 let row = matrix.row(column);
                 let Some(past) = self.rows.get_mut(&row.id) else { continue };
-                if past.knows(&suite.name) {
+                if past.knows(&suite.name) || past.has_any_suites && past.was_complete {
                     continue;
+                }
+                if past.columns.is_empty() {
+                    past.machine = row.machine.clone();
                 }
                 let of = shared.get_or_insert_with(|| PastSuite::of(matrix, suite));
                 past.columns.insert(suite.name.clone(), PastColumn::of(matrix, column, of));
@@ -102,6 +110,15 @@ impl Experience {
 }
 
 impl PastRow {
+    fn new(planned: &PlannedRow) -> Self {
+        Self { has_any_suites: planned.suites.is_empty(), ..Self::default() }
+    }
+
+    /// Whether the suite's `when` is false here. It may have changed, so the history's own answer will not do.
+    pub(super) fn skips(&self, suite: &str, config: &Config) -> bool {
+        config.suites.get(suite).is_some_and(|suite| suite.is_skipped_on(&self.machine))
+    }
+
     fn knows(&self, suite: &str) -> bool {
         self.columns.contains_key(suite) || self.skipped_suites.contains(suite)
     }

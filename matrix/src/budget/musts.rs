@@ -8,7 +8,7 @@ use super::earlier::Place;
 use super::experience::{Experience, PastSuite};
 use crate::config::Config;
 use crate::facts::Facts;
-use crate::plan::Choice;
+use crate::plan::{AllottedSuite, AllottedTests, Choice};
 use crate::rule::{Effect, Rule, RuleSet};
 use crate::test_id;
 use crate::text::slashed;
@@ -39,7 +39,7 @@ pub(super) fn mark(
     // Only its job can find out whether a row has a new test, or a cell that failed and that the history lacks.
     for row in &mut cells.rows {
         row.is_needed |=
-            has_changed_tests || failing.iter().any(|place| place.row == row.planned.id);
+            has_changed_tests || failing.iter().any(|(place, _)| place.row == row.planned.id);
     }
 }
 
@@ -58,8 +58,17 @@ fn mark_changed_files(suite: &mut SuiteCells, config: &Config, changed: &Changed
     // A suite that runs whole cannot run only its new tests.
     let is_all = changed.has_conftest_above(&folder.map(slashed).unwrap_or_default())
         || suite.is_whole && changed.may_add_tests;
+    // JUnit does not say which file a compiled test is in, so it may be in any.
+    let may_be_changed = |id: &str| {
+        changed.has_compiled_tests
+            && past.files.is_empty()
+            && !id.contains("::")
+            && test_id::file(id).is_none()
+    };
     let mut tests: Vec<_> = (0..past.tests.len())
-        .filter(|&test| is_all || changed.has_test(&past.tests[test]))
+        .filter(|&test| {
+            is_all || changed.has_test(&past.tests[test]) || may_be_changed(&past.tests[test])
+        })
         .collect();
     let of_sources = past.files.iter().filter(|(source, _)| changed.has_source(source));
     tests.extend(of_sources.flat_map(|(_, tests)| tests).filter(|&&test| test < past.tests.len()));
@@ -127,6 +136,12 @@ fn for_each_cell(
     if rules.is_empty() {
         return;
     }
+    if past.tests.iter().any(|id| id.contains("::") && test_id::file(id).is_none()) {
+        for rule in &mut rules {
+            rule.selector.tests =
+                rule.selector.tests.iter().flat_map(|it| from_each_folder(it)).collect();
+        }
+    }
     let rows_of = |rule: &Rule| -> Vec<usize> {
         let may_hold = rows.iter().filter(|(_, machine)| rule.when.answer(machine) != Some(false));
         may_hold.map(|&(row, _)| row).collect()
@@ -151,16 +166,34 @@ fn for_each_cell(
     }
 }
 
-fn mark_failures(suite: &mut SuiteCells, rows: &[&str], failing: &[&Place]) {
+/// A pattern starts at the repository's root, but JUnit's ids at pytest's rootdir, which may be any folder on the way.
+fn from_each_folder(pattern: &str) -> Vec<String> {
+    let slashes = test_id::split_parameters(pattern).0.match_indices('/');
+    let tails = slashes.map(|(slash, _)| &pattern[slash + 1..]);
+    // The `/*` says that a single word is a folder.
+    let spelled = |tail: &str| {
+        if tail.contains(['.', ':', '*']) {
+            tail.to_owned()
+        } else {
+            format!("{}/*", tail.trim_end_matches('/'))
+        }
+    };
+    let named = tails.filter(|tail| !tail.is_empty() && !tail.starts_with('*'));
+    named.map(spelled).chain([pattern.to_owned()]).collect()
+}
+
+fn mark_failures(suite: &mut SuiteCells, rows: &[&str], failing: &[(&Place, &str)]) {
     if failing.is_empty() {
         return;
     }
     let past = &suite.past.suite;
-    let tests: HashMap<_, _> =
-        past.tests.iter().enumerate().map(|(test, id)| (test_id::dotted(id), test)).collect();
+    // They are found as a job will find them, so the history may spell them otherwise.
+    let (name, tests) = (past.name.clone(), past.tests.clone());
+    let allotted = AllottedSuite { name, is_whole: suite.is_whole, tests, rows: <_>::default() };
+    let tests = AllottedTests::new(&allotted);
     let rows: HashMap<_, _> = rows.iter().enumerate().map(|(row, &id)| (id, row)).collect();
-    for Place { test, row, .. } in failing.iter().filter(|place| place.suite == past.name) {
-        if let Some((&test, &row)) = tests.get(test).zip(rows.get(row.as_str())) {
+    for (place, id) in failing.iter().filter(|(place, _)| place.suite == past.name) {
+        if let Some((test, &row)) = tests.find(id).zip(rows.get(place.row.as_str())) {
             force(suite, test, row, Choice::FailedInPullRequest);
         }
     }

@@ -369,3 +369,31 @@ fn a_failure_that_stays_is_one_fault() {
     faults.sort();
     assert_eq!(faults, [(1, "r1".to_owned(), 2), (1, "r2".to_owned(), 1)]);
 }
+
+#[test]
+fn a_suites_when_is_asked_again_since_it_may_have_changed() {
+    let mut fleet = Fleet::even(4, &[8]);
+    fleet.rows.fill((true, 60, 1));
+    let config_with =
+        |when: &str| fleet.config(&format!("suites: {{default: {{}}, more: {{when: '{when}'}}}}"));
+    let mut matrix = fleet.matrix(1, &fleet.config(""));
+    for row in &mut matrix.rows {
+        row.machine.known.insert("os".into(), "linux".into());
+        row.skipped_suites = vec!["more".into()];
+    }
+    let allot = |matrix: &Matrix, when: &str| {
+        let config = config_with(when);
+        plan(&experience_of(&[matrix], &config), &config, "25%", "s", &[])
+    };
+    assert_eq!(allot(&matrix, r#"os == "windows""#).idle_rows.len(), 3);
+    assert_eq!(allot(&matrix, r#"os == "linux""#).idle_rows.len(), 0);
+
+    let mut more = matrix.suites[0].clone();
+    more.name = "more".into();
+    matrix.suites.push(more);
+    assert!(allot(&matrix, r#"os == "linux""#).suite("more").is_some());
+    let switched_off = allot(&matrix, r#"os == "windows""#);
+    assert!(switched_off.suite("more").is_none() && switched_off.idle_rows.len() == 3);
+    // Only a job knows its variables.
+    assert!(allot(&matrix, r#"env("NIGHT") == "1""#).idle_rows.is_empty());
+}

@@ -1,5 +1,6 @@
 //! The files that a change touches, from git or, for a shallow checkout, from GitHub.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use gpumatrix_host::environment::variable;
@@ -14,6 +15,10 @@ use crate::github::event::is_commit;
 /// GitHub's lists stop here, without a word.
 const MOST_OF_A_PULL_REQUEST: usize = 3000;
 const MOST_OF_A_COMPARISON: usize = 300;
+
+/// What test runs and installs leave in a checkout, and nobody has told git to ignore.
+const LEFTOVER_FOLDERS: [&str; 3] = ["__pycache__/", ".pytest_cache/", "site-packages/"];
+const LEFTOVER_ENDINGS: [&str; 6] = [".gmx", ".jsonl", ".json", ".xml", ".html", ".log"];
 
 #[derive(Deserialize)]
 struct File {
@@ -49,9 +54,10 @@ fn differing_from(commit: &str) -> Option<Vec<String>> {
         git(here, &["diff", "--name-only", "--no-renames", "--no-relative", "-z", commit, "--"])?;
     let new =
         git(here, &["ls-files", "--others", "--exclude-standard", "--full-name", "-z", ":/"])?;
-    // A test run leaves these behind.
-    let is_source =
-        |path: &&str| !path.contains("__pycache__/") && !path.contains(".pytest_cache/");
+    let is_source = |path: &&str| {
+        !LEFTOVER_FOLDERS.iter().any(|folder| path.contains(folder))
+            && !LEFTOVER_ENDINGS.iter().any(|ending| path.ends_with(ending))
+    };
     Some(
         changed
             .split_terminator('\0')
@@ -59,6 +65,24 @@ fn differing_from(commit: &str) -> Option<Vec<String>> {
             .map(str::to_owned)
             .collect(),
     )
+}
+
+/// What differs from the `commits` that the history's results are of, if git has them all.
+pub(super) fn from_history(commits: &[String]) -> Option<Vec<String>> {
+    let each =
+        commits.iter().map(|commit| differing_from(Some(commit).filter(|it| is_commit(it))?));
+    let lists = each.collect::<Option<Vec<_>>>().filter(|lists| !lists.is_empty())?;
+    Some(lists.concat())
+}
+
+/// The test files below each conftest.py among `paths`. JUnit's ids need not show which folders they lie in.
+pub(super) fn tests_below_conftests(paths: &[String]) -> Vec<String> {
+    let conftests = paths.iter().filter_map(|path| path.strip_suffix("/conftest.py"));
+    let folders: BTreeSet<_> = conftests.map(|folder| format!(":(top,literal){folder}/")).collect();
+    let list = |folder: &String| git(Path::new("."), &["ls-files", "--full-name", "-z", folder]);
+    let listed: String = folders.iter().filter_map(list).collect();
+    let is_test = |path: &&str| path.ends_with(".py") && path.contains("test");
+    listed.split_terminator('\0').filter(is_test).map(str::to_owned).collect()
 }
 
 /// What the pull request changes, and what else differs from the `commits` that the history's results are of.

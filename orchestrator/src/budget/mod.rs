@@ -170,10 +170,11 @@ impl BudgetArgs {
                     FullRun::Unknown(format!("what changed is not known: {cause}"))
                 })?)
             }
-            (None, None) => None,
+            (None, None) => diff::from_history(&experience.commits),
         };
         let changed = paths.map_or_else(ChangedFiles::unknown, |paths| {
-            ChangedFiles::new(paths.iter().map(String::as_str))
+            let below = diff::tests_below_conftests(&paths);
+            ChangedFiles::new(paths.iter().chain(&below).map(String::as_str))
         });
         let commit = run.origin.commit.as_deref();
         let number = run.origin.pull_request.map(|number| number.to_string());

@@ -2,7 +2,9 @@
 //!
 //! The default branch's matrices are read newest first, until every row's last results are known. The first usually
 //! has them all, and carries the faults of those before it. Matrices that no such digest covers are read one by one.
+//! In a store, results come from the plan's own tier first, since another may select other tests.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -81,6 +83,10 @@ impl<'a> Learning<'a> {
         if self.wants_results() {
             self.experience.add_results(matrix);
         }
+        self.take_faults(matrix);
+    }
+
+    fn take_faults(&mut self, matrix: &Matrix) {
         match self.last {
             Some(_) => self.experience.fault_log.add_run(matrix),
             None => self.experience.fault_log.add(matrix),
@@ -110,28 +116,27 @@ impl<'a> Learning<'a> {
     async fn read_store(&mut self, store: &Store) -> miette::Result<()> {
         let (unmerged, merged): (Vec<_>, Vec<_>) =
             store.list().await?.into_iter().partition(|it| it.is_unmerged);
-        // By tier, the time from which on a digest has had every run.
-        let (mut digested, mut own) = (HashMap::new(), Vec::new());
+        let (mut runs, mut own) = (Vec::new(), Vec::new());
+        let left = self.last.map_or(usize::MAX, |last| last.get().saturating_sub(self.count));
         for stored in &merged {
-            let is_digested = digested.get(&stored.tier).is_some_and(|&since| since <= stored.time);
-            if self.is_full() {
-                break;
-            } else if is_digested && !self.wants_results() {
-                continue;
-            }
-            let Some(matrix) = read_one(store, stored).await else { continue };
-            // The name of a file that was put there by hand does not tell its kind.
-            if self.is_of_pull_request(&matrix) {
-                own.push((matrix.origin.time, stored));
-            }
-            if matrix.origin.is_of_default_branch() {
-                self.take(&matrix);
-                let since = matrix.fault_log.as_ref().and_then(FaultLog::since);
-                if let Some(since) = since.filter(|_| stored.is_ours && self.last.is_none()) {
-                    digested.insert(stored.tier.clone(), since);
+            if stored.is_ours {
+                runs.push(stored.clone());
+            } else if let Some(matrix) = read_one(store, stored).await {
+                // A file that was put there by hand tells its kind, tier and time only when it is read.
+                let (time, tier) = (matrix.origin.time, history::tier_of(&matrix));
+                if self.is_of_pull_request(&matrix) {
+                    own.push((time, stored));
+                } else if matrix.origin.is_of_default_branch() {
+                    runs.push(Stored { time, tier, ..stored.clone() });
+                    if self.last.is_none() {
+                        self.take_faults(&matrix);
+                    }
                 }
             }
         }
+        runs.sort_by_key(|run| Reverse(run.time));
+        runs.truncate(left);
+        self.read_runs(store, runs).await;
 
         let Some(number) = self.run.origin.pull_request else { return Ok(()) };
         own.extend(
@@ -152,6 +157,40 @@ impl<'a> Learning<'a> {
             }
         }
         Ok(())
+    }
+
+    /// `runs` are of the default branch, newest first.
+    async fn read_runs(&mut self, store: &Store, mut runs: Vec<Stored>) {
+        let tier = history::tier_name(self.plan.tier.as_deref());
+        runs.sort_by_key(|run| run.tier != tier);
+        // By tier, the time from which on a digest has had every run.
+        let mut digested = HashMap::new();
+        for (place, run) in runs.iter().enumerate() {
+            let is_digested = digested.get(&run.tier).is_some_and(|&since| since <= run.time);
+            let wants_faults = self.last.is_some() || run.is_ours && !is_digested;
+            let wants_results =
+                place < MOST_FOR_RESULTS && !self.experience.has_all_results(self.plan);
+            if !wants_faults && !wants_results {
+                continue;
+            }
+            let matrix = read_one(store, run).await;
+            let Some(matrix) = matrix.filter(|it| it.origin.is_of_default_branch()) else {
+                continue;
+            };
+            if wants_results {
+                self.experience.add_results(&matrix);
+            }
+            if wants_faults {
+                self.take_faults(&matrix);
+                digested.extend(
+                    matrix
+                        .fault_log
+                        .as_ref()
+                        .and_then(FaultLog::since)
+                        .map(|since| (&run.tier, since)),
+                );
+            }
+        }
     }
 
     async fn read_artifacts(&mut self, github: &GitHub, name: &str) -> miette::Result<()> {

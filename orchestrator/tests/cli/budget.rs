@@ -231,7 +231,6 @@ class TestTied:
     };
     assert_eq!(run_all(&mut project, "-o .full").len(), 45);
     project.gpumatrix("merge .full").exits(0);
-    // Every row starts, as nothing says which files changed, and that uses up the budget.
     project.gpumatrix("plan --budget 1% -o .plan").exits(0);
     let ran = run_all(&mut project, "-o .share --plan .plan");
     assert_eq!((ran.len(), ran.iter().collect::<BTreeSet<_>>().len()), (15, 15));
@@ -240,4 +239,148 @@ class TestTied:
         .exits(0)
         .prints("15 passed, 3 skipped, 30 left out");
     project.gpumatrix("merge .share").exits(4);
+}
+
+const THREE_ROWS: &str = "rows: [{id: a}, {id: b}, {id: c}]\nhistory: .history\n";
+
+impl Project {
+    /// Imports a run in which each row has these cases of JUnit: a class and a name.
+    fn record_junit(&self, cases: &[(&str, &str)], options: &str) {
+        let case = |(class, name): &(&str, &str)| {
+            format!(r#"<testcase classname="{class}" name="{name}" time="1"/>"#)
+        };
+        self.write(
+            ".out.xml",
+            format!("<testsuite>{}</testsuite>", cases.iter().map(case).collect::<String>()),
+        );
+        self.tool("rm", "-rf .imported");
+        for row in ["a", "b", "c"] {
+            self.gpumatrix(&format!("import --row {row} -o .imported {options} .out.xml")).exits(0);
+        }
+    }
+
+    /// How many cells the smallest budget plans of the tests that have `word` in their ids.
+    fn least_cells(&self, word: &str, options: &str) -> usize {
+        let plan = self.gpumatrix(&format!("plan --budget 1% --format jsonl {options}")).exits(0);
+        plan.stdout.lines().filter(|line| line.contains(word)).count()
+    }
+}
+
+fn three_rows() -> Project {
+    let mut project = Project::new();
+    project.env("CI", "true").write("gpumatrix.yml", THREE_ROWS);
+    project
+}
+
+#[test]
+fn junit_from_a_rootdir_below_the_root_is_held_to_conftests_rules_and_earlier_failures() {
+    let mut project = three_rows();
+    project
+        .write("tests/pkg/unit/test_a.py", "")
+        .write("tests/pkg/unit/gpu/test_b.py", "")
+        .commit();
+    project.record_junit(&[("unit.test_a", "test_x"), ("unit.gpu.test_b", "test_x")], "");
+    project.gpumatrix("merge .imported").exits(0);
+    let rows =
+        |project: &Project| ["test_a", "test_b"].map(|it| project.least_cells(it, "--since HEAD"));
+    assert_eq!(rows(&project), [1, 1]);
+    for (pattern, expected) in [
+        ("tests/pkg/unit/test_a.py", [3, 1]),
+        ("tests/pkg/unit/gpu/*", [1, 3]),
+        ("tests/pkg/unit", [3, 3]),
+    ] {
+        project.write(
+            "gpumatrix.yml",
+            format!("{THREE_ROWS}rules: [{{tests: '{pattern}', everywhere: true}}]"),
+        );
+        assert_eq!(rows(&project), expected, "{pattern}");
+    }
+    project.write("gpumatrix.yml", THREE_ROWS).write("tests/pkg/conftest.py", "");
+    assert_eq!(rows(&project), [3, 3]);
+
+    project.commit();
+    let origin = json!({"commit": "bbb", "pull_request": 7, "time": 2});
+    let rows_of_run = fleet(3).into_iter().zip(["a", "b", "c"]);
+    let machines: Vec<_> =
+        rows_of_run.map(|(machine, id)| Machine { id: id.into(), ..machine }).collect();
+    project.report_all(&machines, &origin, |_| {
+        vec![("tests/pkg/unit/test_a.py::test_x", failed("wrong"))]
+    });
+    project.gpumatrix("merge reports").exits(1);
+    project.env("GPUMATRIX_PR", "7");
+    assert_eq!(rows(&project), [3, 1]);
+}
+
+#[test]
+fn compiled_tests_whose_files_are_not_known_run_everywhere_if_any_may_have_changed() {
+    let project = three_rows();
+    project.commit();
+    project.record_junit(&[("", "Add.Works"), ("tests.test_a", "test_x")], "");
+    project.gpumatrix("merge .imported").exits(0);
+    let rows = || ["Add", "test_a"].map(|it| project.least_cells(it, "--since HEAD"));
+    project.write("src/add.cu", "");
+    assert_eq!(rows(), [1, 1]);
+    project.write("src/add_test.cu", "");
+    assert_eq!(rows(), [3, 1]);
+}
+
+#[test]
+fn what_runs_and_installs_leave_behind_is_no_change() {
+    let (project, _) = project("");
+    project
+        .write("venv/lib/site-packages/other/tests/conftest.py", "")
+        .write("test-results.xml", "");
+    let rows: Vec<_> = fleet(4).iter().map(|machine| json!({"id": machine.id})).collect();
+    project.write(
+        "gpumatrix.yml",
+        json!({"rows": {"include": rows, "startup": "4m"}, "history": ".history"}).to_string(),
+    );
+    project
+        .gpumatrix("plan --budget 25% --since HEAD --format github")
+        .exits(0)
+        .prints("count=1\n");
+}
+
+#[test]
+fn with_no_base_what_changed_is_what_differs_from_the_history() {
+    let (project, _) = project("");
+    project.write("tests/test_1.py", "# a test is renamed").commit();
+    assert_eq!([5, 15].map(|test| project.rows_running(test, "--budget 25%")), [1, 4]);
+}
+
+#[test]
+fn results_come_from_the_plans_tier_and_from_the_latest_run_whenever_it_was_copied() {
+    let (project, _) = project("");
+    let record = |time: u64, options: &str| {
+        let all = [ids(), vec![format!("tests/test_new.py::of_run_{time}")]].concat();
+        project.report_all(&fleet(4), &json!({"commit": "aaa", "time": time}), |_| {
+            all.iter().map(|id| (id.as_str(), passed())).collect()
+        });
+        project.gpumatrix(&format!("merge reports {options}")).exits(0);
+    };
+    record(2, "--tier pull-request -o copied/b.gmx");
+    record(3, "--tier nightly -o copied/a.gmx");
+    project.write("copied/c.gmx", project.bytes("main.gmx"));
+    for (options, run) in [
+        ("--tier pull-request", "of_run_2"),
+        ("--tier other", "of_run_3"),
+        ("--history copied", "of_run_3"),
+        ("--history copied --last 1", "of_run_3"),
+    ] {
+        assert_eq!(project.least_cells(run, options), 1, "{options}");
+    }
+}
+
+#[test]
+fn a_suite_that_is_gone_does_not_come_back_with_a_new_row() {
+    let project = three_rows();
+    project.commit();
+    for suite in ["gone", "kept"] {
+        project.record_junit(&[("tests.test_a", "test_x")], &format!("--suite {suite}"));
+        project
+            .gpumatrix(&format!("merge .imported --history .{suite} -o copied/{suite}.gmx"))
+            .exits(0);
+    }
+    project.write("gpumatrix.yml", THREE_ROWS.replace("{id: c}", "{id: c}, {id: d}"));
+    assert_eq!(["gone", "kept"].map(|it| project.least_cells(it, "--history copied")), [0, 2]);
 }
