@@ -195,7 +195,9 @@ impl Display for CauseView {
 
 impl Display for ProblemView {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let place = self.rows.to_string() + &after(", suite ", self.suite.as_deref());
+        let rows = self.rows.to_string();
+        let word = if rows.is_empty() { "suite " } else { ", suite " };
+        let place = rows + &after(word, self.suite.as_deref());
         let separator = if place.is_empty() { "" } else { ": " };
         write!(
             f,

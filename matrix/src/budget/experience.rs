@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::earlier::EarlierRuns;
 use crate::config::Config;
 use crate::facts::Facts;
-use crate::matrix::{Column, FaultLog, Matrix, Row, Suite};
+use crate::matrix::{Column, FaultLog, Matrix, Row, Suite, TestResult};
 use crate::plan::{Plan, PlannedRow};
 use crate::rule::Rule;
 use crate::verdict::Verdict;
@@ -83,7 +83,13 @@ impl Experience {
             self.commits
                 .extend(matrix.origin.commit.clone().filter(|it| !self.commits.contains(it)));
         }
-        for row in matrix.reported_rows().filter(|row| row.problems.is_empty()) {
+        let columns = matrix.suites.iter().flat_map(|suite| &suite.columns);
+        let budgeted: HashSet<_> =
+            columns.filter(|it| matrix.has_spared_tests(it)).map(|it| &matrix.row(it).id).collect();
+        for row in matrix
+            .reported_rows()
+            .filter(|row| row.problems.is_empty() && !budgeted.contains(&row.id))
+        {
             if let Some(past) = self.rows.get_mut(&row.id).filter(|past| !past.columns.is_empty()) {
                 past.add(row);
             }
@@ -157,7 +163,7 @@ impl PastColumn {
             epoch: column.epoch,
             startup_ms: column.startup_ms,
             cells: cells
-                .map(|&cell| (matrix.result(cell).map(|it| it.verdict()), cell.ms))
+                .map(|&cell| (matrix.result(cell).map(TestResult::verdict), cell.ms))
                 .collect(),
         }
     }

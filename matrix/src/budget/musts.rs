@@ -102,7 +102,7 @@ fn mark_rules(suite: &mut SuiteCells, config: &Config) {
             .filter(|rule| rule.effect != Effect::Everywhere && lacks(&config.rules, rule));
 
         for_each_cell(suite, everywhere, &rows, |suite, test, row, _| {
-            force(suite, test, row, Choice::Everywhere)
+            force(suite, test, row, Choice::Everywhere);
         });
         for_each_cell(suite, removed.cloned().collect(), &rows, |suite, test, row, _| {
             force(suite, test, row, Choice::RuleChanged);

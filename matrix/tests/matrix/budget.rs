@@ -7,6 +7,7 @@ use gpumatrix_matrix::budget::{ChangedFiles, Experience, NoHistory, Request, all
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::matrix::{FaultLog, Matrix};
 use gpumatrix_matrix::plan::{Allotment, Choice};
+use gpumatrix_matrix::verdict::Verdict;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -314,7 +315,7 @@ fn no_history_is_a_full_run_and_so_is_one_of_another_epoch_or_of_budgeted_runs()
     assert!(of(&[&matrix], &config).unwrap().spares_any());
     assert_eq!(of(&[], &config), Err(NoHistory));
     assert_eq!(of(&[&matrix], &raised), Err(NoHistory));
-    matrix.results[0].judgement.verdict = gpumatrix_matrix::verdict::Verdict::LeftOut;
+    matrix.results[0].judgement.verdict = Verdict::LeftOut;
     assert_eq!(of(&[&matrix], &config), Err(NoHistory));
 }
 
@@ -396,4 +397,28 @@ fn a_suites_when_is_asked_again_since_it_may_have_changed() {
     assert!(switched_off.suite("more").is_none() && switched_off.idle_rows.len() == 3);
     // Only a job knows its variables.
     assert!(allot(&matrix, r#"env("NIGHT") == "1""#).idle_rows.is_empty());
+}
+
+#[test]
+fn a_run_that_spared_one_of_two_suites_does_not_hide_its_older_results() {
+    let fleet = Fleet::even(4, &[8]);
+    let config = fleet.config("");
+    let mut full = fleet.matrix(1, &config);
+    let mut more = full.suites[0].clone();
+    more.name = "more".into();
+    full.suites.push(more);
+    let mut spared = fleet.clone();
+    spared.tests[0].2.fill(1);
+    let mut budgeted = spared.matrix(2, &config);
+    for result in budgeted.results.iter_mut().filter(|it| it.verdict() == Verdict::Skipped) {
+        result.judgement.verdict = Verdict::LeftOut;
+    }
+    let mut whole = budgeted.suites[0].clone();
+    for column in &mut whole.columns {
+        column.cells[0] = column.cells[1];
+    }
+    budgeted.suites[0].name = "more".into();
+    budgeted.suites.insert(0, whole);
+    let allotment = plan(&experience_of(&[&budgeted, &full], &config), &config, "25%", "s", &[]);
+    assert_eq!(allotment.suite("more").map(|suite| suite.rows.len()), Some(4));
 }

@@ -81,7 +81,7 @@ pub(super) fn tests_below_conftests(paths: &[String]) -> Vec<String> {
     let folders: BTreeSet<_> = conftests.map(|folder| format!(":(top,literal){folder}/")).collect();
     let list = |folder: &String| git(Path::new("."), &["ls-files", "--full-name", "-z", folder]);
     let listed: String = folders.iter().filter_map(list).collect();
-    let is_test = |path: &&str| path.ends_with(".py") && path.contains("test");
+    let is_test = |path: &&str| path.strip_suffix(".py").is_some_and(|it| it.contains("test"));
     listed.split_terminator('\0').filter(is_test).map(str::to_owned).collect()
 }
 
@@ -115,7 +115,7 @@ pub(super) async fn of_pull_request(
         match (differing_from(commit), &run.github, run.origin.commit.as_deref()) {
             (Some(more), ..) => paths.extend(more),
             (None, Some(github), Some(own)) if is_commit(own) => {
-                paths.extend(between(github, commit, own).await?)
+                paths.extend(between(github, commit, own).await?);
             }
             _ => {}
         }

@@ -66,7 +66,7 @@ impl<'a> Learning<'a> {
                 self.read_artifacts(github, history::artifact_name(name)?).await?;
             }
             HistoryPlace::Folder(path) if Path::new(path).is_file() => {
-                self.take_given(&load::matrix(path.as_ref())?)
+                self.take_given(&load::matrix(path.as_ref())?);
             }
             _ => self.read_store(&Store::open(place)?).await?,
         }

@@ -149,3 +149,20 @@ fn imported_junit_has_its_spared_cells_filled_in() {
     }
     project.gpumatrix("merge imported --plan plan.json").exits(0).prints("2 passed, 4 left out");
 }
+
+#[test]
+fn a_test_that_never_ran_is_a_problem_of_its_suite_and_of_no_row() {
+    let project = Project::new();
+    let rows = planned(&project);
+    project.write("plan.json", project.read("plan.json").replace(r#""g.""#, r#""s.""#));
+    report_share(&project, &rows, &json!({}), &json!({"outcome": "skipped"}));
+    // The default suite goes unnamed.
+    let reports = rows[..2].iter().map(|row| format!("reports/{}.jsonl", row.id));
+    for file in reports.chain(["plan.json".to_owned()]) {
+        project.write(&file, project.read(&file).replace(r#""default""#, r#""core""#));
+    }
+    project
+        .gpumatrix("merge reports --plan plan.json")
+        .exits(4)
+        .prints("  suite core: spared on some rows");
+}
