@@ -7,9 +7,9 @@ use gpumatrix_matrix::text::{counted, with_commas};
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::amounts::{duration, percent};
 use crate::explanation::describe;
 use crate::markdown::{COMMENT_BYTES, TemplateError, Templates};
-use crate::plan::duration;
 use crate::text::table;
 use crate::view::{Few, Limits, line};
 
@@ -107,7 +107,7 @@ impl CostViewer<'_> {
             ));
         }
         let rows = self.cost.breakdown.rows.iter();
-        match rows.filter(|row| row.setup == Some(SetupSource::Unknown)).count() {
+        match rows.filter(|row| row.startup_source == Some(SetupSource::Unknown)).count() {
             0 => {}
             count => prose.push(format!(
                 "What it takes to start a job is not known for {}: give them a `startup` in the config.",
@@ -174,10 +174,10 @@ impl CostViewer<'_> {
         }
         if replayed.runs_over_budget > 0 {
             prose.push(format!(
-                "In {} of {} with a new failure, the guarantees cost more than the budget, so the plans took {:.0}% of the full cost.",
+                "In {} of {} with a new failure, the guarantees cost more than the budget, so the plans took {} of the full cost.",
                 with_commas(replayed.runs_over_budget),
                 counted(*runs, "run"),
-                *planned_ms as f64 * 100.0 / *full_ms as f64
+                percent(*planned_ms, *full_ms)
             ));
         }
         let latest_first = replayed.misses.iter().rev();

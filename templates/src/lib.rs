@@ -2,6 +2,7 @@
 //!
 //! [`view`] decides what is worth saying, and [`markdown`] and [`text`] say it.
 
+mod amounts;
 pub mod annotations;
 pub mod cost;
 pub mod explanation;

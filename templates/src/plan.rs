@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use gpumatrix_matrix::plan::{Allotment, Choice, Plan};
 use gpumatrix_matrix::text::{counted, inert_json, with_commas};
 
+use crate::amounts::{duration, percent};
 use crate::text::table;
 
 pub fn listing(plan: &Plan) -> String {
@@ -19,7 +20,12 @@ pub fn listing(plan: &Plan) -> String {
         line
     });
     let (rows, left_out) = (counted(plan.rows.len(), "row"), plan.left_out.len());
-    format!("{}{rows}, {left_out} left out\n", table(&lines.collect::<Vec<_>>()))
+    let table = table(&lines.collect::<Vec<_>>());
+    // Under a budget, "left out" is said of cells.
+    match plan.allotment {
+        Some(_) => format!("{table}{rows}, under a budget\n"),
+        None => format!("{table}{rows}, {left_out} left out\n"),
+    }
 }
 
 fn share_of_row(allotment: &Allotment, row: &str) -> String {
@@ -58,28 +64,28 @@ pub fn write_cells(allotment: &Allotment, out: &mut dyn Write) -> io::Result<()>
 /// What the plan costs, and why if that is more than was asked for.
 pub fn spending(allotment: &Allotment) -> String {
     let Allotment { budget, planned_ms, full_ms, idle_rows, .. } = allotment;
-    let share = *planned_ms as f64 * 100.0 / (*full_ms).max(1) as f64;
-    let mut text =
-        format!("the plan costs {} of {} ({share:.0}%)", duration(*planned_ms), duration(*full_ms));
+    let (planned, full) = (duration(*planned_ms), duration(*full_ms));
+    let mut parts =
+        vec![format!("the plan costs {planned} of {full} ({})", percent(*planned_ms, *full_ms))];
     if !idle_rows.is_empty() {
-        text += &format!(", and starts no job on {}", counted(idle_rows.len(), "row"));
+        parts.push(format!("it starts no job on {}", counted(idle_rows.len(), "row")));
     }
     if allotment.is_over_budget() {
-        text += &format!(
-            "; that is over the budget of {budget}, because the guarantees cost more: {}",
-            musts(allotment)
-        );
+        parts.push(format!(
+            "that is over the budget of {budget}, because the guarantees cost more: {}",
+            guarantees(allotment)
+        ));
     }
-    text
+    parts.join("; ")
 }
 
 /// How many cells run for each reason that no budget overrules.
-fn musts(allotment: &Allotment) -> String {
+fn guarantees(allotment: &Allotment) -> String {
     let mut counts = std::collections::BTreeMap::<_, usize>::new();
     for choice in
         allotment.suites.iter().flat_map(|suite| suite.rows.values()).flat_map(|choices| &choices.0)
     {
-        if *choice >= Choice::Guaranteed && *choice != Choice::WasSkipped {
+        if *choice == Choice::Guaranteed || choice.is_forced() {
             *counts.entry(*choice).or_default() += 1;
         }
     }
@@ -87,12 +93,4 @@ fn musts(allotment: &Allotment) -> String {
         .into_iter()
         .map(|(choice, count)| format!("{} ({})", counted(count, "cell"), choice.reason()));
     each.chain(["the start-up of their rows".to_owned()]).collect::<Vec<_>>().join(", ")
-}
-
-pub(crate) fn duration(ms: u64) -> String {
-    match ms / 1000 {
-        ..120 => format!("{:.1} s", ms as f64 / 1000.0),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds => format!("{:.1} h", seconds as f64 / 3600.0),
-    }
 }

@@ -80,12 +80,18 @@ fn a_tie_runs_whole_and_is_recorded_with_the_start_up() {
     );
     plan(&project, &IDS, "..d", false);
     project.write("conftest.py", "import time\ntime.sleep(1)");
-    project.env("GPUMATRIX_JOB_START", "1000").run("--plan plan.json -- pytest").exits(0);
+    let start = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() - 60_000;
+    project
+        .env("GPUMATRIX_JOB_START", start.to_string())
+        .run("--plan plan.json -- pytest")
+        .exits(0);
     assert_eq!(project.read("started"), "acnew");
     let matrix = project.matrix();
     assert_eq!(matrix.suites[0].ties, [[0, 2]]);
     assert!(matrix.suites[0].columns[0].startup_ms >= 1000);
-    assert_eq!(matrix.rows[0].setup_ms, Some(u32::MAX));
+    assert!(matrix.rows[0].setup_ms.unwrap() > 59_000);
+    project.env("GPUMATRIX_JOB_START", (start / 1000).to_string()).run("-- pytest").exits(0);
+    assert!(project.matrix().rows[0].setup_ms.is_none_or(|ms| ms < 3_600_000));
 }
 
 #[test]

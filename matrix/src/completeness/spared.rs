@@ -18,7 +18,7 @@ use crate::text::{counted, one_line};
 use crate::verdict::{Verdict, judge};
 
 pub(super) const REMEDY: &str =
-    "the label `gpumatrix-full` on the pull request asks for a full run";
+    "for a full run, add the label `gpumatrix-full` and re-run all jobs, or plan without --budget";
 
 /// Why no allotment excuses a cell.
 #[derive(Debug, thiserror::Error)]

@@ -42,7 +42,7 @@ pub struct Item {
     pub startup_ms: u64,
     /// For a row, how its job's part of the start-up is known.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub setup: Option<SetupSource>,
+    pub startup_source: Option<SetupSource>,
     /// `ms` in the first complete runs of the same rows, and 0 if it was not there.
     pub first_ms: u64,
 }
@@ -220,7 +220,7 @@ impl RowTimes {
             suite: None,
             ms,
             startup_ms: ms,
-            setup: Some(source),
+            startup_source: Some(source),
             first_ms,
         };
         for Span { first, last } in self.suites.values() {

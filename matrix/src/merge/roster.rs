@@ -63,7 +63,8 @@ fn setup_ms<'a>(headers: impl Iterator<Item = &'a Header>) -> Option<u32> {
     for header in headers {
         let Some(start) = header.job_start else { continue };
         let ms = header.origin.time.saturating_sub(start).saturating_sub(header.probe_ms.into());
-        let ms = u32::try_from(ms).unwrap_or(u32::MAX);
+        // No job takes a day to get going, so that start is in seconds, or of another job.
+        let Some(ms) = u32::try_from(ms).ok().filter(|&ms| ms < 24 * 3_600_000) else { continue };
         let least = by_job.entry(start).or_insert(ms);
         *least = ms.min(*least);
     }

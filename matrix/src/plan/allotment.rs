@@ -75,6 +75,17 @@ impl Choice {
         self > Self::Spared
     }
 
+    /// Whether something about this cell has it run, whatever that costs.
+    pub fn is_forced(self) -> bool {
+        use Choice::{Everywhere, FailedInPullRequest, FileChanged, NoHistory, RuleChanged};
+        matches!(self, NoHistory | Everywhere | RuleChanged | FileChanged | FailedInPullRequest)
+    }
+
+    /// Whether it is the draw that decides this cell.
+    pub(crate) fn is_open(self) -> bool {
+        matches!(self, Self::Spared | Self::Drawn | Self::Guaranteed)
+    }
+
     /// Why the cell was chosen or spared.
     pub fn reason(self) -> &'static str {
         match self {

@@ -144,7 +144,8 @@ proptest! {
         let (mut wanting, mut stale, &(row, test)) = (choices.clone(), own.clone(), pick.get(&spared));
         wanting[row].replace_range(test..=test, "d");
         stale.allotment.as_mut().unwrap().commit = Some("bbb".into());
-        for (other, why) in [(full_plan(), "has no budget"), (plan(&wanting), ""), (stale, "another commit")] {
+        let refusal = if choices[row].contains(|letter| letter != '.') { "does not spare" } else { "no report" };
+        for (other, why) in [(full_plan(), "has no budget"), (plan(&wanting), refusal), (stale, "another commit")] {
             assert_incomplete(&merged(&other, &outcomes), why);
             let mut again = matrix.clone();
             check(&mut again, Some(&other));

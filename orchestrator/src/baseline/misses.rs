@@ -31,16 +31,11 @@ pub(crate) async fn note_from_store(store: &Store, matrix: &mut Matrix) {
     let baselines = matrix.changes.iter().flat_map(|changes| &changes.baselines);
     let since = baselines.map(|baseline| baseline.origin.time).min().unwrap_or(0);
     stored.retain(|it| {
-        it.time < matrix.origin.time
-            && if pull.is_some() { it.is_unmerged } else { it.time > since }
+        let is_related = if pull.is_some() { it.pull_request == pull } else { it.time > since };
+        is_related && it.time < matrix.origin.time
     });
     stored.truncate(MOST_OPENED);
-    let visit = |earlier: Matrix| {
-        if pull.is_none() || earlier.origin.pull_request == pull {
-            misses.add(&earlier);
-        }
-    };
-    store.read(&stored, visit).await;
+    store.read(&stored, |earlier| misses.add(&earlier)).await;
     misses.note_in(matrix);
 }
 

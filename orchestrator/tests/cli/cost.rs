@@ -44,7 +44,8 @@ impl History {
     }
 
     fn store(&self) {
-        self.project.gpumatrix("merge reports --history history");
+        let merged = self.project.gpumatrix("merge reports --history history");
+        assert_ne!(merged.code, 2, "{}", merged.stderr);
     }
 
     /// `failing` has rows and tests.
@@ -93,7 +94,7 @@ fn the_time_is_that_of_the_last_complete_runs_with_start_up() {
     let cost = history.cost("");
     assert_eq!([&cost["runs"], &cost["budgeted_runs"]], [3, 1]);
     assert_eq!([&cost["total_ms"], &cost["startup_ms"]], [256_000, 160_000]);
-    let row = |at: usize, ms, first_ms, startup_ms, setup| json!({"name": ids[at], "ms": ms, "first_ms": first_ms, "startup_ms": startup_ms, "setup": setup});
+    let row = |at: usize, ms, first_ms, startup_ms, setup| json!({"name": ids[at], "ms": ms, "first_ms": first_ms, "startup_ms": startup_ms, "startup_source": setup});
     let rows = [
         row(0, 116_000, 116_000, 100_000, "measured"),
         row(1, 76_000, 76_000, 60_000, "configured"),

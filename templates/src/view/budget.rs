@@ -9,6 +9,8 @@ use gpumatrix_matrix::verdict::{Counts, Verdict};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::amounts::{duration, percent};
+
 /// The times are the plan's, which has them from the history.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct BudgetView {
@@ -60,35 +62,19 @@ impl BudgetView {
                 "The budget spared {} of {}{idle}. By the history, that saved {} of {} ({}).",
                 with_commas(self.left_out),
                 counted(self.cells, "cell"),
-                duration(saved),
-                duration(self.full_seconds),
+                duration(saved * 1000),
+                duration(self.full_seconds * 1000),
                 percent(saved, self.full_seconds)
             )
         };
         if self.over_budget {
-            let (cost, budget) = (duration(self.planned_seconds), duration(self.budget_seconds));
+            let (cost, budget) =
+                (duration(self.planned_seconds * 1000), duration(self.budget_seconds * 1000));
             let _ = write!(
                 prose,
                 " The plan's guarantees cost {cost}, more than the budget of {budget}, and come first."
             );
         }
         prose
-    }
-}
-
-/// Only none is 0%, and only all is 100%.
-fn percent(part: u64, whole: u64) -> String {
-    match (part as f64 * 100.0 / whole as f64).round() {
-        _ if part == 0 => "0%".into(),
-        _ if part == whole => "100%".into(),
-        percent => format!("{}%", percent.clamp(1.0, 99.0)),
-    }
-}
-
-fn duration(seconds: u64) -> String {
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        _ => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
     }
 }
