@@ -22,8 +22,11 @@ pub fn listing(plan: &Plan) -> String {
     let (rows, left_out) = (counted(plan.rows.len(), "row"), plan.left_out.len());
     let table = table(&lines.collect::<Vec<_>>());
     // Under a budget, "left out" is said of cells.
-    match plan.allotment {
-        Some(_) => format!("{table}{rows}, under a budget\n"),
+    match &plan.allotment {
+        Some(allotment) => {
+            let jobs = counted(plan.rows.len() - allotment.idle_rows.len(), "job");
+            format!("{table}{rows} and {jobs}, under a budget\n")
+        }
         None => format!("{table}{rows}, {left_out} left out\n"),
     }
 }

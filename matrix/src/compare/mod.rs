@@ -92,11 +92,14 @@ impl Comparison<'_> {
         let columns: Vec<_> = columns.map(|(row, column)| (column, old_columns.get(row))).collect();
         for (new, old) in test_id::pair(&self.suite.tests, &self.old.tests) {
             let mut kinds = BTreeMap::<_, (Vec<String>, Option<&TestResult>)>::new();
+            let mut has_untried_failure = false;
             for &(column, old_column) in &columns {
                 let now = new.and_then(|test| self.matrix.result(column.cells[test]));
                 let before = old
                     .zip(old_column)
                     .and_then(|(test, column)| self.baseline.result(column.cells[test]));
+                has_untried_failure |= before.is_some_and(|it| it.verdict().is_failure())
+                    && now.is_some_and(|it| it.verdict() == Verdict::LeftOut);
                 // On a row that is incomplete, a test that is not there may simply not have been reached.
                 let kind = kind(before, now)
                     .filter(|&kind| kind != ChangeKind::Gone || row_of(column).problems.is_empty());
@@ -107,6 +110,9 @@ impl Comparison<'_> {
                         .0
                         .push(row_of(column).id.clone());
                 }
+            }
+            if has_untried_failure {
+                kinds.remove(&ChangeKind::Fixed);
             }
             changes.extend(kinds.into_iter().map(|(kind, (rows, before))| {
                 let xfail = before.filter(|before| before.verdict() == Verdict::Xfailed);

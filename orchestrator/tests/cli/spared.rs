@@ -51,8 +51,8 @@ fn every_format_says_what_share_ran_and_what_that_saved() {
             &[
                 "As expected on 2 rows; 33% of the cells ran",
                 "spared 4 of 6 cells, and 1 row started no job",
-                "saved 1h 20m of 2h 0m (67%)",
-                "cost 40m 0s, more than the budget of 30m 0s",
+                "saved 80 min of 2.0 h (67%)",
+                "cost 40 min, more than the budget of 30 min",
                 "spared, no job",
             ],
         );
@@ -67,6 +67,22 @@ fn every_format_says_what_share_ran_and_what_that_saved() {
         .gpumatrix("explain test_a m.gmx")
         .prints("budget: chosen: every test runs on some row that votes")
         .prints("budget: spared: the budget went to other cells");
+
+    let out = json!({"outcome": "left_out"});
+    project.write(
+        "reports/idle.jsonl",
+        rows[2].report(&json!({}), &[("test_a", out.clone()), ("test_b", out)]),
+    );
+    let started = project.gpumatrix("merge reports --plan plan.json").exits(0);
+    started.prints("As expected on 2 rows").prints("1 row with no share started a job");
+
+    project
+        .report_all(&rows, &json!({}), |_| vec![("test_a", failed("wrong")), ("test_b", passed())]);
+    project.gpumatrix("merge reports -o broken.gmx").exits(1);
+    report_share(&project, &rows, &json!({}), &passed());
+    let compared =
+        project.gpumatrix("merge reports --plan plan.json --baseline broken.gmx").exits(0);
+    assert!(!compared.stdout.contains("pass now"), "{}", compared.stdout);
 
     report_share(&project, &rows, &json!({}), &failed("wrong"));
     project

@@ -23,6 +23,10 @@ pub(crate) struct BudgetView {
     planned_seconds: u64,
     /// Whether the guarantees alone cost more than the budget.
     over_budget: bool,
+    /// The rows that had no share and started a job, as those of a fixed matrix do.
+    needless_jobs: usize,
+    #[serde(skip)]
+    ms: [u64; 3],
 }
 
 impl BudgetView {
@@ -38,6 +42,8 @@ impl BudgetView {
             full_seconds: full_ms.div_ceil(1000),
             budget_seconds: budget_ms.div_ceil(1000),
             planned_seconds: planned_ms.div_ceil(1000),
+            needless_jobs: matrix.reported_rows().filter(|row| allotment.is_idle(&row.id)).count(),
+            ms: [*full_ms, *budget_ms, *planned_ms],
             over_budget: allotment.is_over_budget(),
         })
     }
@@ -50,6 +56,7 @@ impl BudgetView {
 
     /// A few sentences of our own.
     pub(crate) fn prose(&self) -> String {
+        let [full, budget, planned] = self.ms;
         let mut prose = if self.left_out == 0 {
             "The budget left nothing out.".to_owned()
         } else {
@@ -57,19 +64,23 @@ impl BudgetView {
                 0 => String::new(),
                 count => format!(", and {} started no job", counted(count, "row")),
             };
-            let saved = self.full_seconds.saturating_sub(self.planned_seconds);
+            let saved = full.saturating_sub(planned);
             format!(
                 "The budget spared {} of {}{idle}. By the history, that saved {} of {} ({}).",
                 with_commas(self.left_out),
                 counted(self.cells, "cell"),
-                duration(saved * 1000),
-                duration(self.full_seconds * 1000),
-                percent(saved, self.full_seconds)
+                duration(saved),
+                duration(full),
+                percent(saved, full)
             )
         };
+        if self.needless_jobs > 0 {
+            let rows = counted(self.needless_jobs, "row");
+            let _ =
+                write!(prose, " It saved less: {rows} with no share started a job all the same.");
+        }
         if self.over_budget {
-            let (cost, budget) =
-                (duration(self.planned_seconds * 1000), duration(self.budget_seconds * 1000));
+            let (cost, budget) = (duration(planned), duration(budget));
             let _ = write!(
                 prose,
                 " The plan's guarantees cost {cost}, more than the budget of {budget}, and come first."

@@ -296,6 +296,13 @@ fn icon(status: Status) -> &'static str {
     }
 }
 
+/// Whether a budget left the row nothing to run. A fixed matrix starts its job all the same.
+fn is_spared(matrix: &Matrix, row: &Row, standing: &Standing) -> bool {
+    let has_only_spared =
+        standing.counts.of(Verdict::LeftOut) > 0 && standing.counts.matching(Verdict::ran) == 0;
+    matrix.is_idle(row) || has_only_spared && standing.status == Status::Passed
+}
+
 /// How a matrix stands, in a few words of our own.
 pub fn title(matrix: &Matrix) -> String {
     title_given(matrix, &matrix.standings())
@@ -304,8 +311,11 @@ pub fn title(matrix: &Matrix) -> String {
 fn title_given(matrix: &Matrix, standings: &[Standing]) -> String {
     let status = matrix.status_given(standings);
     let share = BudgetView::of(matrix, standings).and_then(|budget| budget.share());
-    let voting =
-        matrix.rows.iter().zip(standings).filter(|(row, _)| row.votes() && !matrix.is_idle(row));
+    let voting = matrix
+        .rows
+        .iter()
+        .zip(standings)
+        .filter(|(row, standing)| row.votes() && !is_spared(matrix, row, standing));
     let standings: Vec<_> = voting.map(|(_, standing)| standing).collect();
     if matrix.asks_for_no_rows && standings.is_empty() && status == Status::Passed {
         return "No rows were asked for".to_owned();
@@ -394,7 +404,11 @@ fn row_view(matrix: &Matrix, row: &Row, Standing { counts, status }: Standing) -
     }
     RowView {
         id: line(&row.id),
-        icon: if matrix.is_idle(row) { "➖" } else { icon(status) },
+        icon: if is_spared(matrix, row, &Standing { counts, status }) {
+            "➖"
+        } else {
+            icon(status)
+        },
         prose,
         hardware: line(&row.machine.hardware()),
         counts: columns.map(count),
