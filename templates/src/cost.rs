@@ -14,7 +14,7 @@ use crate::text::table;
 use crate::view::{Few, Limits, line};
 
 const WHAT_A_REPLAY_LACKS: &str = "The replay does not know which files each change touched. A real plan runs \
-    the tests of changed files on every row, so it catches more of their failures and has less left for others.";
+    the tests of changed files on every row, so it catches more of their failures, starts every row, and has less left for others.";
 
 /// Its `prose`, titles and figures are our own words. Names are the user's.
 #[derive(Serialize)]
