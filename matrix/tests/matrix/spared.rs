@@ -144,7 +144,7 @@ proptest! {
         let (mut wanting, mut stale, &(row, test)) = (choices.clone(), own.clone(), pick.get(&spared));
         wanting[row].replace_range(test..=test, "d");
         stale.allotment.as_mut().unwrap().commit = Some("bbb".into());
-        let refusal = if choices[row].contains(|letter| letter != '.') { "does not spare" } else { "no report" };
+        let refusal = if choices[row].contains(|letter| letter != '.') { "merge with the plan" } else { "no report" };
         for (other, why) in [(full_plan(), "has no budget"), (plan(&wanting), refusal), (stale, "another commit")] {
             assert_incomplete(&merged(&other, &outcomes), why);
             let mut again = matrix.clone();
@@ -178,7 +178,8 @@ proptest! {
         let changes = Changes::between(&failing, &budgeted);
         prop_assert!(changes.tests.iter().all(|change| change.kind == ChangeKind::Fixed));
         let fixed: usize = changes.tests.iter().map(|change| change.rows.len()).sum();
-        prop_assert_eq!(fixed, choices.concat().matches(['d', 'g']).count());
+        let tried_everywhere = (0..choices[0].len()).filter(|&test| choices.iter().all(|row| &row[test..=test] != "."));
+        prop_assert_eq!(fixed, 3 * tried_everywhere.count());
         let mut compared = budgeted.clone();
         check_baseline::<()>(&mut compared, Ok(Some(changes)), None);
         prop_assert_eq!(compared.status(), Status::Passed);
@@ -213,7 +214,7 @@ fn a_plan_cannot_spare_everything() {
     assert_incomplete(&merged(&plan(&["", "", ""]), &["", "", ""]), "spares every row");
     assert_incomplete(
         &merged(&plan(&["g.", "..", ".."]), &["p.", "", ""]),
-        "test_a.py::t1; the label",
+        "test_a.py::t1; for a full run",
     );
 }
 
@@ -228,7 +229,7 @@ fn a_test_that_is_spared_nowhere_may_be_deleted() {
 #[test]
 fn a_test_that_is_skipped_wherever_it_was_planned_is_incomplete() {
     let plan = plan(&["gg.", "d.g", "..."]);
-    assert_incomplete(&merged(&plan, &["ps.", "p.p", ""]), "test_a.py::t1; the label");
+    assert_incomplete(&merged(&plan, &["ps.", "p.p", ""]), "test_a.py::t1; for a full run");
     assert_eq!(merged(&plan, &["ps.", "p.p", ""]).problems.len(), 1);
     assert_eq!(merged(&plan, &["sp.", "p.p", ""]).status(), Status::Passed);
     assert_eq!(merged(&plan, &["ps.", "ppp", ""]).status(), Status::Passed);
