@@ -88,18 +88,23 @@ impl Comparison<'_> {
     fn add_tests(&self, rows: &HashSet<&str>, changes: &mut Vec<TestChange>) {
         let row_of = |column: &Column| self.matrix.row(column);
         let old_columns: HashMap<_, _> = self.baseline.columns_by_row(self.old).collect();
-        let columns = self.matrix.columns_by_row(self.suite).filter(|(row, _)| rows.contains(row));
-        let columns: Vec<_> = columns.map(|(row, column)| (column, old_columns.get(row))).collect();
+        let columns = self.matrix.columns_by_row(self.suite);
+        let columns: Vec<_> = columns
+            .map(|(row, column)| (column, old_columns.get(row), rows.contains(row)))
+            .collect();
         for (new, old) in test_id::pair(&self.suite.tests, &self.old.tests) {
             let mut kinds = BTreeMap::<_, (Vec<String>, Option<&TestResult>)>::new();
             let mut has_untried_failure = false;
-            for &(column, old_column) in &columns {
+            for &(column, old_column, is_compared) in &columns {
                 let now = new.and_then(|test| self.matrix.result(column.cells[test]));
                 let before = old
                     .zip(old_column)
                     .and_then(|(test, column)| self.baseline.result(column.cells[test]));
                 has_untried_failure |= before.is_some_and(|it| it.verdict().is_failure())
                     && now.is_some_and(|it| it.verdict() == Verdict::LeftOut);
+                if !is_compared {
+                    continue;
+                }
                 // On a row that is incomplete, a test that is not there may simply not have been reached.
                 let kind = kind(before, now)
                     .filter(|&kind| kind != ChangeKind::Gone || row_of(column).problems.is_empty());
