@@ -43,6 +43,7 @@ impl Store {
     pub(crate) fn open(url: &str) -> miette::Result<Self> {
         let unusable = |error: object_store::Error| miette!("{url}: {error}");
         if let Some(folder) = folder_of(url) {
+            std::fs::metadata(&folder).map_err(|error| miette!("{url}: {error}"))?;
             let objects = Box::new(LocalFileSystem::new_with_prefix(folder).map_err(unusable)?);
             return Ok(Self { objects, prefix: Key::default(), url: url.to_owned() });
         }
@@ -140,6 +141,13 @@ impl Store {
                 }
             }
         }
+    }
+
+    /// `None` for a damaged one, which has been named.
+    pub(crate) async fn read_one(&self, stored: &Stored) -> Option<Matrix> {
+        let mut found = None;
+        self.read(std::slice::from_ref(stored), |matrix| found = Some(matrix)).await;
+        found
     }
 
     pub(crate) async fn delete(&self, stored: &Stored) -> miette::Result<()> {

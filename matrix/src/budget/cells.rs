@@ -146,7 +146,7 @@ impl<'a> Cells<'a> {
         let Unit { suite, tests } = &self.units[unit];
         for &test in tests {
             let cell = &mut self.suites[*suite].of_test_mut(test)[row];
-            if (Choice::Spared..=Choice::Guaranteed).contains(&cell.choice) {
+            if cell.choice.is_open() {
                 cell.choice = choice;
             }
         }
@@ -178,7 +178,7 @@ impl<'a> Cells<'a> {
     }
 
     pub(super) fn planned_ms(&self) -> u64 {
-        let each = self.rows.iter().zip(self.ms_by_row(|choice| choice > Choice::Spared));
+        let each = self.rows.iter().zip(self.ms_by_row(Choice::is_planned));
         each.filter(|(row, _)| row.starts).map(|(row, ms)| row.startup_ms + ms).sum()
     }
 

@@ -29,7 +29,7 @@ impl ChangedFiles {
         let mut changed = Self::default();
         for path in paths {
             let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-            let is_of_tests = path.to_lowercase().contains("test");
+            let is_of_tests = Self::may_hold_tests(path);
             let extension = name.rsplit_once('.').map(|(_, extension)| extension);
             changed.may_add_tests |= is_of_tests;
             changed.has_compiled_tests |=
@@ -46,6 +46,11 @@ impl ChangedFiles {
             changed.modules.extend((0..parts.len()).map(|start| parts[start..].join(".")));
         }
         changed
+    }
+
+    /// Within a word counts too, for `conftest.py`, `gtest/` and `AddTest.cpp`.
+    pub fn may_hold_tests(path: &str) -> bool {
+        path.to_lowercase().replace("latest", " ").contains("test")
     }
 
     /// For a run that has no base to be compared with. No test counts as changed, but any row may have new ones.
@@ -106,5 +111,7 @@ mod tests {
         );
         assert!(ChangedFiles::new(["conftest.py"]).has_conftest_above("."));
         assert!(changed.may_add_tests && !ChangedFiles::new(["src/add.cu"]).may_add_tests);
+        assert!(!ChangedFiles::new(["docs/latest.md"]).may_add_tests);
+        assert!(ChangedFiles::new(["latest/AddTest.cpp"]).may_add_tests);
     }
 }

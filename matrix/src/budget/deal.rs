@@ -12,26 +12,26 @@ use crate::plan::Choice;
 const JITTER: f64 = 0.3;
 
 /// Numbers that depend on nothing but the seed.
-pub(super) struct Dice {
+pub(super) struct Random {
     seed: u64,
-    rolls: u64,
+    count: u64,
     /// The seed, if it is a number, as a pull request's is.
     number: Option<u32>,
 }
 
-impl Dice {
+impl Random {
     pub(super) fn new(seed: &str) -> Self {
         Self {
             seed: xxhash_rust::xxh3::xxh3_64(seed.as_bytes()),
-            rolls: 0,
+            count: 0,
             number: seed.parse().ok(),
         }
     }
 
     /// Between 0 and 1.
-    pub(super) fn roll(&mut self) -> f64 {
-        self.rolls += 1;
-        let bits = xxhash_rust::xxh3::xxh3_64_with_seed(&self.rolls.to_le_bytes(), self.seed);
+    pub(super) fn fraction(&mut self) -> f64 {
+        self.count += 1;
+        let bits = xxhash_rust::xxh3::xxh3_64_with_seed(&self.count.to_le_bytes(), self.seed);
         ((bits >> 12) as f64 + 0.5) / (1_u64 << 52) as f64
     }
 
@@ -41,30 +41,30 @@ impl Dice {
     pub(super) fn in_turns(&mut self, count: usize) -> Vec<f64> {
         let turn = self
             .number
-            .map_or_else(|| self.roll(), |number| (f64::from(number) + 0.5) * GOLDEN_RATIO);
+            .map_or_else(|| self.fraction(), |number| (f64::from(number) + 0.5) * GOLDEN_RATIO);
         let places = Self::new("").shuffled(count).into_iter();
         places.map(|place| (turn + place as f64 / count as f64).fract()).collect()
     }
 
     fn shuffled(&mut self, count: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..count).collect();
-        order.sort_by_cached_key(|_| self.roll().to_bits());
+        order.sort_by_cached_key(|_| self.fraction().to_bits());
         order
     }
 }
 
 /// `chances` are for each family and row.
-pub(super) fn draw(cells: &mut Cells, chances: &[Vec<f64>], dice: &mut Dice) {
+pub(super) fn draw(cells: &mut Cells, chances: &[Vec<f64>], random: &mut Random) {
     for (family, chances) in chances.iter().enumerate() {
-        let mut credits: Vec<_> = chances.iter().map(|_| dice.roll()).collect();
+        let mut credits: Vec<_> = chances.iter().map(|_| random.fraction()).collect();
         // How many cells the family is owed. The fraction carries over to its next unit.
-        let mut owed = dice.roll();
+        let mut owed = random.fraction();
         for unit in cells.families[family].units.clone() {
             let mut ranked = Vec::new();
             for row in rows_with(cells, unit, Choice::Spared) {
                 credits[row] += chances[row];
                 owed += chances[row];
-                ranked.push((credits[row] + JITTER * dice.roll(), row));
+                ranked.push((credits[row] + JITTER * random.fraction(), row));
             }
             ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
             let ranked: Vec<_> = ranked.into_iter().map(|(_, row)| row).collect();
@@ -103,30 +103,30 @@ fn guarantee(cells: &mut Cells, unit: usize, ranked: &[usize]) {
 }
 
 /// The draw hits the budget only on average. This takes cells away or adds them, a unit at a time.
-pub(super) fn fit(cells: &mut Cells, budget_ms: u64, dice: &mut Dice) {
-    let order = dice.shuffled(cells.units.len());
-    take_back(cells, &order, budget_ms, dice);
+pub(super) fn fit(cells: &mut Cells, budget_ms: u64, random: &mut Random) {
+    let order = random.shuffled(cells.units.len());
+    take_back(cells, &order, budget_ms, random);
     move_to_cheaper_rows(cells, &order, budget_ms);
-    top_up(cells, &order, budget_ms, dice);
+    top_up(cells, &order, budget_ms, random);
 
     let chosen = cells.ms_by_row(|choice| matches!(choice, Choice::Drawn | Choice::Guaranteed));
     for (row, ms) in cells.rows.iter_mut().zip(chosen) {
         row.starts &= row.is_needed || ms > 0;
     }
-    top_up(cells, &order, budget_ms, dice);
+    top_up(cells, &order, budget_ms, random);
 }
 
-fn any_of(rows: &[usize], dice: &mut Dice) -> Option<usize> {
-    rows.get((dice.roll() * rows.len() as f64) as usize).copied()
+fn any_of(rows: &[usize], random: &mut Random) -> Option<usize> {
+    rows.get((random.fraction() * rows.len() as f64) as usize).copied()
 }
 
-fn take_back(cells: &mut Cells, order: &[usize], budget_ms: u64, dice: &mut Dice) {
+fn take_back(cells: &mut Cells, order: &[usize], budget_ms: u64, random: &mut Random) {
     let (mut spent, mut open) = (cells.planned_ms(), order.to_vec());
     while !open.is_empty() {
         open.retain(|&unit| {
             let drawn =
                 if spent > budget_ms { rows_with(cells, unit, Choice::Drawn) } else { Vec::new() };
-            let Some(row) = any_of(&drawn, dice) else { return false };
+            let Some(row) = any_of(&drawn, random) else { return false };
             cells.choose(unit, row, Choice::Spared);
             spent -= cells.ms(unit, row);
             true
@@ -158,14 +158,14 @@ fn move_to_cheaper_rows(cells: &mut Cells, order: &[usize], budget_ms: u64) {
     }
 }
 
-fn top_up(cells: &mut Cells, order: &[usize], budget_ms: u64, dice: &mut Dice) {
+fn top_up(cells: &mut Cells, order: &[usize], budget_ms: u64, random: &mut Random) {
     let (mut left, mut open) = (budget_ms.saturating_sub(cells.planned_ms()), order.to_vec());
     while !open.is_empty() && left > 0 {
         open.retain(|&unit| {
             let mut spared =
                 if left > 0 { rows_with(cells, unit, Choice::Spared) } else { Vec::new() };
             spared.retain(|&row| cells.ms(unit, row) <= left);
-            let Some(row) = any_of(&spared, dice) else { return false };
+            let Some(row) = any_of(&spared, random) else { return false };
             cells.choose(unit, row, Choice::Drawn);
             left -= cells.ms(unit, row);
             true

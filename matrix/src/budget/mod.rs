@@ -6,20 +6,20 @@
 //!
 //! 1. [`experience`] keeps what the history knows: each cell's last result and time, and the faults found.
 //!    [`earlier`] keeps what has failed in this pull request.
-//! 2. [`cells`] lays that out for the plan's rows, and [`musts`] marks what has to run whatever it costs.
+//! 2. [`cells`] lays that out for the plan's rows, and [`forced`] marks what has to run whatever it costs.
 //! 3. [`starts`] picks the rows that are worth their start-up.
-//! 4. [`odds`] gives each family a chance on each row, by its time and by where faults have been.
+//! 4. [`chances`] gives each family a chance on each row, by its time and by where faults have been.
 //! 5. [`deal`] draws the cells by those chances, and then fits the total to the budget.
 //!
 //! docs/budget.md has the guarantees, and how well this does on real faults.
 
 mod cells;
+mod chances;
 mod changed;
 mod deal;
 mod earlier;
 mod experience;
-mod musts;
-mod odds;
+mod forced;
 mod starts;
 
 pub use changed::ChangedFiles;
@@ -27,8 +27,8 @@ pub use experience::Experience;
 pub(crate) use experience::is_complete;
 
 use self::cells::Cells;
-use self::deal::Dice;
-use self::odds::FaultRates;
+use self::chances::FaultRates;
+use self::deal::Random;
 use crate::config::Config;
 use crate::plan::{Allotment, Budget, Plan};
 
@@ -53,18 +53,18 @@ pub fn allot(
     request: &Request,
 ) -> Result<Allotment, NoHistory> {
     let mut cells = Cells::new(experience, plan, config).ok_or(NoHistory)?;
-    musts::mark(&mut cells, experience, config, request.changed);
+    forced::mark(&mut cells, experience, config, request.changed);
     let full_ms = cells.full_ms();
     let budget_ms = request.budget.ms(full_ms);
     let rates = FaultRates::new(&experience.fault_log, &cells);
 
-    let mut dice = Dice::new(request.seed);
+    let mut random = Random::new(request.seed);
     let least_ms =
         rates.even_share() * cells.test_ms() as f64 * (budget_ms as f64 / full_ms as f64);
-    starts::choose(&mut cells, budget_ms, least_ms as u64, &rates, &mut dice);
-    let chances = odds::chances(&cells, &rates, budget_ms, least_ms);
-    deal::draw(&mut cells, &chances, &mut dice);
-    deal::fit(&mut cells, budget_ms, &mut dice);
+    starts::choose(&mut cells, budget_ms, least_ms as u64, &rates, &mut random);
+    let chances = chances::of_families(&cells, &rates, budget_ms, least_ms);
+    deal::draw(&mut cells, &chances, &mut random);
+    deal::fit(&mut cells, budget_ms, &mut random);
 
     Ok(Allotment {
         budget: request.budget.to_string(),

@@ -4,9 +4,12 @@
 //! of the budget. Where not all fit, they are drawn, and rows that have had faults come first more often.
 
 use super::cells::Cells;
-use super::deal::Dice;
-use super::odds::FaultRates;
+use super::chances::FaultRates;
+use super::deal::Random;
 use crate::plan::Choice;
+
+/// A row's weight in the draw is its rate of faults to this power, so that rows with many nearly always start.
+const RATE_POWER: i32 = 3;
 
 /// `least_ms` is what must be left for tests.
 pub(super) fn choose(
@@ -14,12 +17,16 @@ pub(super) fn choose(
     budget_ms: u64,
     least_ms: u64,
     rates: &FaultRates,
-    dice: &mut Dice,
+    random: &mut Random,
 ) {
     // Sorting by this key draws without replacement, in proportion to the weight.
-    let rolls = dice.in_turns(cells.rows.len());
-    let keys: Vec<_> =
-        rates.rows.iter().zip(rolls).map(|(rate, roll)| -roll.ln() / rate.powi(3)).collect();
+    let draws = random.in_turns(cells.rows.len());
+    let keys: Vec<_> = rates
+        .rows
+        .iter()
+        .zip(draws)
+        .map(|(rate, draw)| -draw.ln() / rate.powi(RATE_POWER))
+        .collect();
     let mut order: Vec<_> = (0..cells.rows.len()).collect();
     order.sort_by(|&a, &b| keys[a].total_cmp(&keys[b]));
 

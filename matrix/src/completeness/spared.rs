@@ -140,7 +140,7 @@ fn left_out_in(results: &mut Vec<TestResult>) -> ResultId {
 pub(super) fn check(matrix: &mut Matrix, allotment: &Allotment) {
     let mut found = Vec::new();
     for suite in &matrix.suites {
-        let share = Share::of(matrix, suite, allotment);
+        let share = SuiteCheck::of(matrix, suite, allotment);
         for column in &suite.columns {
             let each = share.problems(column).into_iter();
             found.extend(each.map(|message| (column.row, problem(suite, message))));
@@ -162,7 +162,7 @@ pub(super) fn check(matrix: &mut Matrix, allotment: &Allotment) {
 }
 
 /// One suite of a matrix, beside what was planned for it.
-struct Share<'a> {
+struct SuiteCheck<'a> {
     matrix: &'a Matrix,
     suite: &'a Suite,
     allotment: &'a Allotment,
@@ -173,7 +173,7 @@ struct Share<'a> {
     is_spared: Vec<bool>,
 }
 
-impl<'a> Share<'a> {
+impl<'a> SuiteCheck<'a> {
     fn of(matrix: &'a Matrix, suite: &'a Suite, allotment: &'a Allotment) -> Self {
         let allotted = allotment.suite(&suite.name);
         let places = allotted.map_or_else(|| vec![None; suite.tests.len()], |it| places(suite, it));
@@ -293,7 +293,7 @@ pub(super) fn presumed_to_run(matrix: &Matrix) -> HashMap<(&str, &str), usize> {
     let mut counts = HashMap::new();
     let Some(allotment) = &matrix.allotment else { return counts };
     for suite in &matrix.suites {
-        let share = Share::of(matrix, suite, allotment);
+        let share = SuiteCheck::of(matrix, suite, allotment);
         for (row, column) in matrix.columns_by_row(suite) {
             let (spared, ran) = (matrix.tests_spared_in(column), matrix.tests_run_in(column));
             let presumed = match share.skipped_draws(column) {

@@ -96,9 +96,7 @@ impl Walk<'_> {
         if self.is_over() || !self.search.wants(key) {
             return Ok(());
         }
-        let mut found = None;
-        self.store.read(std::slice::from_ref(stored), |earlier| found = Some(earlier)).await;
-        match found {
+        match self.store.read_one(stored).await {
             Some(earlier) if self.may_be_baseline(&earlier.origin).await? => {
                 if earlier.was_cancelled {
                     self.search.rule_out(key);

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use gpumatrix_host::console::say;
 use gpumatrix_host::environment::variable;
 use gpumatrix_host::origin::git;
 use miette::miette;
 use serde::Deserialize;
 
-use super::Run;
+use super::run::Run;
 use crate::github::GitHub;
 use crate::github::event::is_commit;
 
@@ -117,7 +118,9 @@ pub(super) async fn of_pull_request(
             (None, Some(github), Some(own)) if is_commit(own) => {
                 paths.extend(between(github, commit, own).await?);
             }
-            _ => {}
+            _ => say(format_args!(
+                "git lacks {commit}, which the history is of, so only the pull request's own changes count"
+            )),
         }
     }
     Ok(paths)

@@ -4,23 +4,20 @@
 
 mod diff;
 mod past;
+mod run;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use gpumatrix_host::console::say;
-use gpumatrix_host::{block_on, load, origin};
+use gpumatrix_host::{block_on, load};
 use gpumatrix_matrix::budget::{self, ChangedFiles, Experience, Request};
 use gpumatrix_matrix::config::Config;
 use gpumatrix_matrix::plan::{Allotment, Budget, Plan};
 use gpumatrix_matrix::report::Origin;
-use serde_json::Value;
 
-use crate::github::GitHub;
-use crate::github::event::Event;
+use self::run::{FULL_RUN_LABEL, Run};
 use crate::history;
-
-const FULL_RUN_LABEL: &str = "gpumatrix-full";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Budget")]
@@ -49,7 +46,7 @@ pub(crate) struct BudgetArgs {
 #[derive(Debug, thiserror::Error)]
 enum FullRun {
     #[error("the config's budget is not for the default branch or a merge queue")]
-    NoProposal,
+    DefaultBranch,
     #[error("the pull request has the label `{FULL_RUN_LABEL}`")]
     Labelled,
     #[error("there is no history; name one with --history")]
@@ -60,52 +57,34 @@ enum FullRun {
     Unknown(String),
 }
 
-/// The run that is being planned.
-struct Run {
-    origin: Origin,
-    event: Event,
-    github: Option<GitHub>,
-    /// As GitHub has it now, or else as the event had it. A re-run keeps the old event.
-    pull_request: Value,
-}
-
-impl Run {
-    async fn find() -> miette::Result<Self> {
-        let (origin, event) = (origin::detect(".".as_ref()), Event::from_environment());
-        let github = GitHub::of_repository()?;
-        let mut pull_request = event.payload["pull_request"].clone();
-        if let Some((github, number)) = github.as_ref().zip(origin.pull_request) {
-            match github.get(&github.route(format!("pulls/{number}"))).await {
-                Ok(current) => pull_request = current,
-                Err(error) => say(format_args!("the pull request's labels are not known: {error}")),
-            }
-        }
-        Ok(Self { origin, event, github, pull_request })
-    }
-
-    fn has_label(&self) -> bool {
-        let all = [&self.pull_request, &self.event.payload["pull_request"]];
-        let mut labels = all.into_iter().filter_map(|pull| pull["labels"].as_array()).flatten();
-        labels.any(|label| {
-            label["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(FULL_RUN_LABEL))
-        })
-    }
-}
-
 impl BudgetArgs {
     /// Gives the plan an allotment, if a budget applies and spares anything.
     pub(crate) fn apply(&self, plan: &mut Plan, config: &Config) -> miette::Result<()> {
         let configured = plan.tier.as_ref().and_then(|tier| config.budgets.get(tier));
-        let Some(&budget) = self.budget.as_ref().or(configured).filter(|_| !plan.rows.is_empty())
-        else {
+        let Some(&budget) = self.budget.as_ref().or(configured) else {
+            self.say_if_one_was_meant(plan, config);
             return Ok(());
         };
+        if plan.rows.is_empty() {
+            return Ok(());
+        }
         match self.allot(budget, self.budget.is_none(), plan, config)? {
             Ok(allotment) if allotment.spares_any() => plan.allotment = Some(allotment),
             Ok(_) => say("everything runs: the budget and its guarantees leave no cell to spare"),
             Err(why) => say(format_args!("everything runs: {why}")),
         }
         Ok(())
+    }
+
+    /// A budget that does not apply costs money and fails nothing, so nobody would notice.
+    fn say_if_one_was_meant(&self, plan: &Plan, config: &Config) {
+        let letters = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+        let tier = plan.tier.as_deref().unwrap_or_default();
+        if let Some(near) = config.budgets.keys().find(|name| letters(name) == letters(tier)) {
+            say(format_args!("everything runs: the config's budget is for `{near}`, not `{tier}`"));
+        } else if config.budgets.is_empty() && (self.since.is_some() || self.seed.is_some()) {
+            say("everything runs: neither --budget nor the config gives a budget");
+        }
     }
 
     /// The cells of a full run, as far as the history knows them.
@@ -134,7 +113,7 @@ impl BudgetArgs {
             // Work that is not committed yet is no proposal either, if it is on the default branch.
             let committed = Origin { uncommitted: None, ..run.origin.clone() };
             if is_of_config && (is_queued || committed.is_of_default_branch()) {
-                return Ok(Err(FullRun::NoProposal));
+                return Ok(Err(FullRun::DefaultBranch));
             } else if is_of_config && run.has_label() {
                 return Ok(Err(FullRun::Labelled));
             }
@@ -172,8 +151,8 @@ impl BudgetArgs {
             }
             (None, None) => diff::from_history(&experience.commits),
         };
-        let changed = paths.map_or_else(ChangedFiles::unknown, |paths| {
-            let below = diff::tests_below_conftests(&paths);
+        let changed = paths.as_ref().map_or_else(ChangedFiles::unknown, |paths| {
+            let below = diff::tests_below_conftests(paths);
             ChangedFiles::new(paths.iter().chain(&below).map(String::as_str))
         });
         let commit = run.origin.commit.as_deref();
@@ -185,6 +164,18 @@ impl BudgetArgs {
             config,
             &Request { budget, seed, commit, changed: &changed },
         )?;
+        if allotment.is_over_budget() {
+            say_why_every_row_starts(paths.as_deref());
+        }
         Ok(Allotment { head: run.origin.head.clone(), ..allotment })
+    }
+}
+
+fn say_why_every_row_starts(changed: Option<&[String]>) {
+    let Some(changed) = changed else {
+        return say("every row starts a job, because what changed is not known; give --since");
+    };
+    if let Some(path) = changed.iter().find(|path| ChangedFiles::may_hold_tests(path)) {
+        say(format_args!("every row starts a job, because {path} may have new tests"));
     }
 }

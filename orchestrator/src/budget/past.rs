@@ -16,7 +16,7 @@ use gpumatrix_matrix::matrix::{FaultLog, Matrix};
 use gpumatrix_matrix::plan::Plan;
 use miette::miette;
 
-use super::Run;
+use super::run::Run;
 use crate::github::GitHub;
 use crate::history::{self, Store, Stored};
 
@@ -121,7 +121,7 @@ impl<'a> Learning<'a> {
         for stored in &merged {
             if stored.is_ours {
                 runs.push(stored.clone());
-            } else if let Some(matrix) = read_one(store, stored).await {
+            } else if let Some(matrix) = store.read_one(stored).await {
                 // A file that was put there by hand tells its kind, tier and time only when it is read.
                 let (time, tier) = (matrix.origin.time, history::tier_of(&matrix));
                 if self.is_of_pull_request(&matrix) {
@@ -148,7 +148,7 @@ impl<'a> Learning<'a> {
         own.extend(untold.map(|it| (it.time, it)));
         own.sort_by_key(|&(time, _)| time);
         for (_, stored) in own {
-            match read_one(store, stored).await {
+            match store.read_one(stored).await {
                 Some(matrix) => self.take_if_of_pull_request(&matrix),
                 None if stored.pull_request.is_some() => {
                     miette::bail!("an earlier run of this pull request is damaged")
@@ -173,7 +173,7 @@ impl<'a> Learning<'a> {
             if !wants_faults && !wants_results {
                 continue;
             }
-            let matrix = read_one(store, run).await;
+            let matrix = store.read_one(run).await;
             let Some(matrix) = matrix.filter(|it| it.origin.is_of_default_branch()) else {
                 continue;
             };
@@ -244,11 +244,4 @@ fn within_limit<T>(runs: Vec<T>) -> miette::Result<Vec<T>> {
         miette::bail!("this pull request has had more than {MOST_OF_A_PULL_REQUEST} runs");
     }
     Ok(runs)
-}
-
-/// `None` for a damaged one, which has been named.
-async fn read_one(store: &Store, stored: &Stored) -> Option<Matrix> {
-    let mut found = None;
-    store.read(std::slice::from_ref(stored), |matrix| found = Some(matrix)).await;
-    found
 }

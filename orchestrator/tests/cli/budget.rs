@@ -74,6 +74,7 @@ fn the_configs_budget_is_for_its_tiers_pull_requests_and_the_option_always_appli
     assert_eq!(counts(&project), [160, 160, 80]);
     pull_request(&mut project, &base, &json!([{"name": "bug"}]));
     assert_eq!(counts(&project), [40, 160, 80]);
+    assert_eq!(project.cells("").len(), 160, "the bot names no tier");
     assert_eq!(project.cells("--tier pull-request"), project.cells("--tier pull-request --seed 7"));
     assert_ne!(project.cells("--tier pull-request"), project.cells("--tier pull-request --seed 8"));
     pull_request(&mut project, &base, &json!([{"name": "gpumatrix-full"}]));
@@ -104,6 +105,20 @@ fn what_cannot_be_known_is_a_full_run_and_a_mistake_is_refused() {
         .on_pull_request("abc")
         .on_event("pull_request", &json!({"pull_request": {"number": 7}}));
     is_full(&project, "", "what changed is not known");
+}
+
+#[test]
+fn a_budget_that_does_not_apply_or_hold_is_explained() {
+    let (without, _) = project("");
+    without.gpumatrix("plan --seed 1").exits(0).says("neither --budget nor the config");
+
+    let (project, base) = project("budget: {pull_request: 25%}");
+    project.gpumatrix("plan --tier pull-request").exits(0).says("is for `pull_request`, not");
+    project.write("tests/test_1.py", "# changed");
+    project
+        .gpumatrix(&format!("plan --budget 1% --since {base}"))
+        .exits(0)
+        .says("because tests/test_1.py may have new tests");
 }
 
 #[test]

@@ -161,7 +161,7 @@ impl Open {
 }
 
 /// For each family, its chance on each row. Together they spend what the budget has left, and `even_ms` of it evenly.
-pub(super) fn chances(
+pub(super) fn of_families(
     cells: &Cells,
     rates: &FaultRates,
     budget_ms: u64,

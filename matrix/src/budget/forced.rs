@@ -30,7 +30,7 @@ pub(super) fn mark(
     for unit in 0..cells.units.len() {
         for row in 0..cells.rows.len() {
             let choice = cells.choice(unit, row);
-            if choice > Choice::WasSkipped {
+            if choice.is_forced() {
                 cells.choose(unit, row, choice);
                 cells.rows[row].is_needed = true;
             }
