@@ -259,6 +259,24 @@ proptest! {
     }
 
     #[test]
+    fn no_history_is_a_full_run_and_so_is_one_of_another_epoch_or_of_budgeted_runs(fleet in fleets(), percent in 1..100_u32) {
+        let (config, raised) = (fleet.config(""), fleet.config("suites: {default: {epoch: 1}}"));
+        let (budget, changed) = (format!("{percent}%").parse().unwrap(), ChangedFiles::default());
+        let request = Request { budget, seed: "s", commit: None, changed: &changed };
+        let of = |matrices: &[&Matrix], config: &Config| {
+            allot(&experience_of(matrices, config), &config.plan(None).unwrap().unwrap(), config, &request)
+        };
+        let mut matrix = fleet.matrix(1, &config);
+        prop_assert!(of(&[&matrix], &config).is_ok());
+        prop_assert_eq!(of(&[], &config), Err(NoHistory));
+        prop_assert_eq!(of(&[&matrix], &raised), Err(NoHistory));
+        for passed in matrix.results.iter_mut().filter(|it| it.verdict() == Verdict::Passed) {
+            passed.judgement.verdict = Verdict::LeftOut;
+        }
+        prop_assert_eq!(of(&[&matrix], &config), Err(NoHistory));
+    }
+
+    #[test]
     fn the_same_inputs_and_seed_give_the_same_plan(fleet in fleets(), seed in ".{0,8}") {
         let config = fleet.config("");
         let once = || plan(&experience_of(&[&fleet.matrix(1, &config)], &config), &config, "40%", &seed, &[]);
@@ -294,29 +312,32 @@ proptest! {
         let share = reached.len() as f64 / fleet.cells().count() as f64;
         prop_assert!(share >= 0.95, "{}", share);
     }
-}
 
-#[test]
-fn no_history_is_a_full_run_and_so_is_one_of_another_epoch_or_of_budgeted_runs() {
-    let fleet = Fleet::even(4, &[8]);
-    let (config, raised) = (fleet.config(""), fleet.config("suites: {default: {epoch: 1}}"));
-    let changed = ChangedFiles::default();
-    let request =
-        Request { budget: "25%".parse().unwrap(), seed: "s", commit: None, changed: &changed };
-    let of = |matrices: &[&Matrix], config: &Config| {
-        allot(
-            &experience_of(matrices, config),
-            &config.plan(None).unwrap().unwrap(),
-            config,
-            &request,
-        )
-    };
-    let mut matrix = fleet.matrix(1, &config);
-    assert!(of(&[&matrix], &config).unwrap().spares_any());
-    assert_eq!(of(&[], &config), Err(NoHistory));
-    assert_eq!(of(&[&matrix], &raised), Err(NoHistory));
-    matrix.results[0].judgement.verdict = Verdict::LeftOut;
-    assert_eq!(of(&[&matrix], &config), Err(NoHistory));
+    #[test]
+    fn wherever_the_faults_have_been_no_cell_has_no_chance(
+        rows in 3..7_usize,
+        sizes in prop::collection::vec(2..12_usize, 2..5),
+        faults in prop::collection::vec(any::<(prop::sample::Index, prop::sample::Index)>(), 1..12),
+    ) {
+        let quiet = Fleet::even(rows, &sizes);
+        let (config, mut log) = (quiet.config(""), FaultLog::default());
+        for (time, (test, row)) in (1..).zip(faults) {
+            let mut fleet = quiet.clone();
+            fleet.tests[test.index(quiet.tests.len())].2[row.index(rows)] = 4;
+            log.add_run(&fleet.matrix(time, &config));
+        }
+        let latest = Matrix { fault_log: Some(log), ..quiet.matrix(99, &config) };
+        let experience = experience_of(&[&latest], &config);
+        let mut unreached: Vec<_> = quiet.cells().collect();
+        for seed in 0..300 {
+            let allotment = plan(&experience, &config, "40%", &seed.to_string(), &[]);
+            unreached.retain(|&(test, row)| !runs(&allotment, &quiet.id(test), row));
+            if unreached.is_empty() {
+                break;
+            }
+        }
+        prop_assert_eq!(unreached, []);
+    }
 }
 
 #[test]

@@ -172,6 +172,23 @@ proptest! {
     }
 
     #[test]
+    fn a_test_that_only_skipped_while_a_row_was_spared_it_is_incomplete(choices in any_choices(), pick: prop::sample::Index) {
+        let test = pick.index(choices[0].len());
+        // One more test that runs on every row, so that no row consists of skips.
+        let choices: Vec<_> = choices.iter().map(|row| format!("{row}d")).collect();
+        let mut outcomes = obeyed(&choices);
+        for row in outcomes.iter_mut().filter(|row| &row[test..=test] != ".") {
+            row.replace_range(test..=test, "s");
+        }
+        let matrix = merged(&plan(&choices), &outcomes);
+        if choices.iter().any(|row| &row[test..=test] == ".") {
+            assert_incomplete(&matrix, &format!("test_a.py::t{test}; for a full run"));
+        } else {
+            prop_assert_eq!(matrix.status(), Status::Passed);
+        }
+    }
+
+    #[test]
     fn left_out_is_no_fix_no_loss_and_no_baseline(choices in any_choices()) {
         let budgeted = merged(&plan(&choices), &obeyed(&choices));
         let failing = merged(&full_plan(), &vec!["F".repeat(choices[0].len()); 3]);
