@@ -194,7 +194,7 @@ fn the_generated_workflows_need_only_a_budget_in_the_config() {
     let workflow = "-W .github/workflows/gpumatrix.yml";
     let event = after_a_run_of_main(&mut act, &project, workflow);
     let cost = project.gpumatrix("cost .git/main.gmx --format json").exits(0).json();
-    assert_eq!([&cost["rows"][0]["setup"], &cost["rows"][1]["setup"]], ["measured"; 2]);
+    assert_eq!([0, 1].map(|row| &cost["rows"][row]["startup_source"]), ["measured"; 2]);
 
     act.github.state().is_read_only = true;
     act.run(&project, "pull_request", &event, workflow).exits(0).prints("runs its share of 1%");
