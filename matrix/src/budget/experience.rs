@@ -66,7 +66,7 @@ impl Experience {
     pub fn add_results(&mut self, matrix: &Matrix) {
         for suite in &matrix.suites {
             let mut shared = None;
-            for column in suite.columns.iter().filter(|column| is_complete(matrix, suite, column)) {
+            for column in suite.columns.iter().filter(|column| matrix.is_complete(suite, column)) {
                 let row = matrix.row(column);
                 let Some(past) = self.rows.get_mut(&row.id) else { continue };
                 if past.knows(&suite.name) || past.has_any_suites && past.was_complete {
@@ -167,10 +167,4 @@ impl PastColumn {
                 .collect(),
         }
     }
-}
-
-pub(crate) fn is_complete(matrix: &Matrix, suite: &Suite, column: &Column) -> bool {
-    let is_untold = |verdict| matches!(verdict, Verdict::NotRun | Verdict::LeftOut);
-    !matrix.row(column).problems.iter().any(|problem| problem.concerns(&suite.name))
-        && !matrix.results_in(column).any(|result| is_untold(result.verdict()))
 }

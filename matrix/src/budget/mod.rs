@@ -24,7 +24,6 @@ mod starts;
 
 pub use changed::ChangedFiles;
 pub use experience::Experience;
-pub(crate) use experience::is_complete;
 
 use self::cells::Cells;
 use self::chances::FaultRates;

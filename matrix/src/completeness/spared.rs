@@ -49,8 +49,9 @@ pub(super) fn refuse(matrix: &mut Matrix, why: &NoAllotment) {
     let mut found = Vec::new();
     for suite in &matrix.suites {
         for column in &suite.columns {
-            if matrix.has_spared_tests(column) {
-                let count = counted(matrix.tests_spared_in(column), "test");
+            let spared = matrix.tests_spared_in(column);
+            if spared > 0 {
+                let count = counted(spared, "test");
                 found.push((
                     column.row,
                     problem(suite, format!("a budget left out {count}, but {why}")),
@@ -140,9 +141,9 @@ fn left_out_in(results: &mut Vec<TestResult>) -> ResultId {
 pub(super) fn check(matrix: &mut Matrix, allotment: &Allotment) {
     let mut found = Vec::new();
     for suite in &matrix.suites {
-        let share = SuiteCheck::of(matrix, suite, allotment);
+        let check = SuiteCheck::of(matrix, suite, allotment);
         for column in &suite.columns {
-            let each = share.problems(column).into_iter();
+            let each = check.problems(column).into_iter();
             found.extend(each.map(|message| (column.row, problem(suite, message))));
         }
     }
@@ -293,10 +294,10 @@ pub(super) fn presumed_to_run(matrix: &Matrix) -> HashMap<(&str, &str), usize> {
     let mut counts = HashMap::new();
     let Some(allotment) = &matrix.allotment else { return counts };
     for suite in &matrix.suites {
-        let share = SuiteCheck::of(matrix, suite, allotment);
+        let check = SuiteCheck::of(matrix, suite, allotment);
         for (row, column) in matrix.columns_by_row(suite) {
             let (spared, ran) = (matrix.tests_spared_in(column), matrix.tests_run_in(column));
-            let presumed = match share.skipped_draws(column) {
+            let presumed = match check.skipped_draws(column) {
                 0 => spared,
                 skipped => spared * ran / (ran + skipped),
             };

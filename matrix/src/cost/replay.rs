@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::failures::{KnownFailures, NewFailure};
 use super::fixed_rows;
 use super::spending::Spending;
-use crate::budget::{self, ChangedFiles, Experience, Request, is_complete};
+use crate::budget::{self, ChangedFiles, Experience, Request};
 use crate::config::Config;
 use crate::matrix::{FaultLog, Matrix, Role, Row};
 use crate::plan::{Allotment, AllottedTests, Budget, Choice, Plan, PlannedRow};
@@ -118,8 +118,7 @@ impl Replay {
 
         let mut complete = HashSet::new();
         for suite in &matrix.suites {
-            let columns =
-                matrix.columns_by_row(suite).filter(|it| is_complete(&matrix, suite, it.1));
+            let columns = matrix.columns_by_row(suite).filter(|it| matrix.is_complete(suite, it.1));
             complete.extend(columns.map(|(row, _)| (suite.name.clone(), row.to_owned())));
         }
         for earlier in &mut self.last_results {

@@ -9,7 +9,6 @@ use std::rc::Rc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::budget::is_complete;
 use crate::config::Config;
 use crate::matrix::{Matrix, Role, Suite};
 use crate::test_id;
@@ -140,7 +139,7 @@ impl Spending {
     fn add_suite(&mut self, matrix: &Matrix, suite: &Suite) {
         let tests = tests_of(suite);
         for (row, column) in matrix.columns_by_row(suite) {
-            if matrix.row(column).role == Role::Extra || !is_complete(matrix, suite, column) {
+            if matrix.row(column).role == Role::Extra || !matrix.is_complete(suite, column) {
                 continue;
             }
             let ms: Vec<_> = column.cells.iter().map(|it| it.result().map(|_| it.ms)).collect();

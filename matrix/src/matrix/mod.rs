@@ -1,10 +1,11 @@
 //! The merged result: test × row, with each row's facts.
 
 mod changes;
+mod complete;
 mod faults;
 mod file;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -288,48 +289,6 @@ impl Matrix {
 
     pub fn reported_rows(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.source.is_some())
-    }
-
-    /// The ids of the rows that have all their results, whether or not those are failures. None is spared any.
-    pub fn complete_rows(&self) -> HashSet<&str> {
-        let is_whole =
-            |row: &&Row| row.problems.iter().all(|it| it.kind.status() != Status::Incomplete);
-        let mut rows: HashSet<_> =
-            self.reported_rows().filter(is_whole).map(|row| row.id.as_str()).collect();
-        for (row, column) in self.suites.iter().flat_map(|suite| self.columns_by_row(suite)) {
-            if self.has_unfinished_tests(column) || self.has_spared_tests(column) {
-                rows.remove(row);
-            }
-        }
-        rows
-    }
-
-    pub(crate) fn has_unfinished_tests(&self, column: &Column) -> bool {
-        self.results_in(column).any(|result| result.verdict() == Verdict::NotRun)
-    }
-
-    /// Whether any cell is `left_out`. There are far fewer results than cells, so this is quick.
-    pub fn has_spared_cells(&self) -> bool {
-        self.results.iter().any(|result| result.verdict() == Verdict::LeftOut)
-    }
-
-    pub fn has_spared_tests(&self, column: &Column) -> bool {
-        self.has_spared_cells()
-            && self.results_in(column).any(|result| result.verdict() == Verdict::LeftOut)
-    }
-
-    pub(crate) fn tests_spared_in(&self, column: &Column) -> usize {
-        if !self.has_spared_cells() {
-            return 0;
-        }
-        self.results_in(column).filter(|result| result.verdict() == Verdict::LeftOut).count()
-    }
-
-    /// Whether the row started no job, because its plan spared it.
-    pub fn is_idle(&self, row: &Row) -> bool {
-        row.source.is_none()
-            && row.problems.is_empty()
-            && self.allotment.as_ref().is_some_and(|allotment| allotment.is_idle(&row.id))
     }
 
     pub fn suite(&self, name: &str) -> Option<&Suite> {
